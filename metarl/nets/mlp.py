@@ -1,0 +1,57 @@
+"""A multilayer perceptron as a function of one flat row of parameters per member."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Activation = Literal["relu", "tanh"]
+
+
+@dataclass(frozen=True)
+class MLP:
+    """h <- activation(h W + b) for each hidden layer, then h W + b.
+
+    A row of parameters holds W1 [in, out] in row-major order, b1, W2, b2 and so on.
+    """
+
+    sizes: tuple[int, ...]  # inputs, hidden..., outputs
+    activation: Activation  # after every layer but the last
+    tuned: bool = True  # False forces plain autograd
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.sizes))
+
+    @property
+    def head_size(self) -> int:
+        """The number of parameters of the last layer, which end the row."""
+        return (self.sizes[-2] + 1) * self.sizes[-1]
+
+    def init(self, rng: np.random.Generator, head_gain: float = 1.0) -> Tensor:
+        """Return [size] float32: Glorot-uniform weights, the last times head_gain; zero biases."""
+        parts = []
+        for fan_in, fan_out in pairwise(self.sizes):
+            limit = np.sqrt(6 / (fan_in + fan_out))
+            parts += [rng.uniform(-limit, limit, fan_in * fan_out), np.zeros(fan_out)]
+        parts[-2] *= head_gain
+        return torch.from_numpy(np.concatenate(parts).astype(np.float32))
+
+    def __call__(self, params: Tensor, inputs: Tensor) -> Tensor:
+        """Map params [member, size] and inputs [member, ..., in] to [member, ..., out]."""
+        return self.plain(params, inputs)
+
+    def plain(self, params: Tensor, inputs: Tensor) -> Tensor:
+        """The same function in ordinary torch operations, for any dtype and device."""
+        layers = list(pairwise(self.sizes))
+        parts = params.split([n for i, o in layers for n in (i * o, o)], dim=1)
+        activation = torch.relu if self.activation == "relu" else torch.tanh
+        hidden = inputs.unsqueeze(1).flatten(1, -2)
+        for index, shape in enumerate(layers):
+            weight, bias = parts[2 * index].unflatten(1, shape), parts[2 * index + 1].unsqueeze(1)
+            hidden = torch.baddbmm(bias, activation(hidden) if index else hidden, weight)
+        return hidden.view(*inputs.shape[:-1], self.sizes[-1])
