@@ -1,0 +1,1 @@
+"""Meta-reinforcement learning that runs in minutes and reads like the equations."""

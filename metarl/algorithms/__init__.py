@@ -1,0 +1,1 @@
+"""The base algorithms, composed from objectives and steps."""

@@ -1,0 +1,103 @@
+"""The contracts through which networks, losses, samplers, learners and evaluators meet."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+from torch import Tensor
+
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+
+Params = Tensor
+"""`[member, size]`: one flat row for each task, local policy or critic. Never changed in place."""
+
+Metrics = dict[str, float]
+
+
+class Distribution(Protocol):
+    """Action distributions with any leading shape; actions are `[..., column]`."""
+
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    def entropy(self) -> Tensor: ...
+
+    def kl(self, other: Self) -> Tensor:
+        """Return KL(self || other)."""
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """Turn standard normal noise, one number for each column, into actions."""
+
+    def pack(self) -> Tensor:
+        """Return the distribution's parameters as one tensor, `[..., width]`."""
+
+
+class Policy(Protocol):
+    """A function from parameters and experience to action distributions."""
+
+    @property
+    def size(self) -> int:
+        """How many leading columns of a parameter row the policy reads."""
+
+    def __call__(self, params: Params, rollouts: Rollouts) -> Distribution:
+        """Return pi(. | s) at every step of `rollouts`."""
+
+    def unpack(self, packed: Tensor) -> Distribution:
+        """Invert `Distribution.pack`."""
+
+
+class Objective(Protocol):
+    """A loss to minimise, `[member]`, from the policy's distributions at each step."""
+
+    def __call__(self, pi: Distribution, rollouts: Rollouts, /) -> Tensor: ...
+
+
+class Adaptation(Protocol):
+    """One inner update of each task's parameters, on that task's own rollouts."""
+
+    def __call__(self, params: Params, rollouts: Rollouts, /) -> Params: ...
+
+
+class Decision(NamedTuple):
+    """An actor's answer for one time step, `[task, episode, ...]`."""
+
+    actions: Tensor
+    behaviour: Tensor
+    memory: Tensor | None
+
+
+class Actor(Protocol):
+    """A policy with its parameters fixed, as a sampler drives it."""
+
+    def blank_memory(self, tasks: int, episodes: int) -> Tensor | None:
+        """Return the memory that episodes start with, or `None` if the actor has none."""
+
+    def __call__(self, observations: Tensor, noise: Tensor, memory: Tensor | None) -> Decision:
+        """Act on raw observations, using standard normal `noise` as the only randomness."""
+
+    def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor: ...
+
+
+State = TypeVar("State")
+
+
+class FewShot(Protocol[State]):
+    """A way to get better at new tasks from their episodes. The evaluator knows only this."""
+
+    def start(self, seeds: Sequence[Seed]) -> State:
+        """Return the state before any experience, for one task per seed."""
+
+    def update(self, state: State, rollouts: Rollouts) -> State: ...
+
+    def actor(self, state: State) -> Actor: ...
+
+
+class Learner(Protocol):
+    """Something that improves by iterations. The trainer knows only this."""
+
+    def iterate(self) -> Metrics:
+        """Run one iteration. The metrics include `env_steps`, a running total."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that resuming needs, as nested tensors, numbers, strings and lists."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...

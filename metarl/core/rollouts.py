@@ -1,0 +1,147 @@
+"""The one record of experience: dense tensors of shape `[task, episode, time, ...]`."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MIN_SAMPLE = 128
+"""A sample keeps at least this many of each task's steps: fewer give a useless Hessian."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rollouts:
+    """Steps of experience, padded to one length.
+
+    A row holds one whole episode, or one fixed-length segment in which several may end. Padding
+    is set to zero on construction, so nothing left there can reach a loss or its gradient.
+    """
+
+    observations: Tensor
+    actions: Tensor
+    """As the policy sampled them, before any scaling or clipping."""
+    behaviour: Tensor
+    """The parameters of the distribution that each action was drawn from."""
+    log_prob: Tensor
+    """Each action's log-probability under that distribution."""
+    rewards: Tensor
+    mask: Tensor
+    """True for real steps, false for padding."""
+    time: Tensor
+    """Steps since the episode began."""
+    last: Tensor
+    """True where the next entry of the row does not continue this episode."""
+    bootstrap: Tensor
+    """True where a last step was cut short, so that the value of its next state counts."""
+    next_observations: Tensor | None = None
+    """Present if any step bootstraps."""
+    success: Tensor | None = None
+    memory: Tensor | None = None
+    """A recurrent policy's memory before each row's first step, `[task, episode, 1, size]`."""
+    advantages: Tensor = None  # type: ignore[assignment]
+    """What objectives weigh each action by. Zero until estimated."""
+    returns: Tensor = None  # type: ignore[assignment]
+    """The targets of a value function. Zero until estimated."""
+
+    def __post_init__(self) -> None:
+        for name in ("advantages", "returns"):
+            if getattr(self, name) is None:
+                vars(self)[name] = torch.zeros_like(self.rewards)
+        if not self.mask.all():
+            for name, values in self._tensors().items():
+                if name != "memory":
+                    real = self.mask.view(*self.mask.shape, *[1] * (values.dim() - 3))
+                    vars(self)[name] = torch.where(real, values, values.new_zeros(()))
+
+    @property
+    def steps(self) -> int:
+        """The number of real steps."""
+        return int(self.mask.sum())
+
+    def mean_returns(self) -> Tensor:
+        """Return each task's mean undiscounted return, `[task]`. Rows must be whole episodes."""
+        return self.rewards.sum(2, dtype=torch.float64).mean(1)
+
+    def success_rates(self) -> Tensor | None:
+        """Return each task's share of episodes that succeeded at any step, if that is defined."""
+        return None if self.success is None else self.success.any(2).double().mean(1)
+
+    def replace(self, **changes: Tensor | None) -> Self:
+        """Return a copy with some fields changed."""
+        if unknown := changes.keys() - vars(self).keys():
+            raise TypeError(f"Rollouts has no field {min(unknown)!r}")
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def tasks(self, indices: Tensor) -> Self:
+        """Return the rollouts of some tasks."""
+        return self._map(lambda values: values.index_select(0, indices))
+
+    def episodes(self, indices: Tensor) -> Self:
+        """Return the same rows of every task."""
+        return self._map(lambda values: values.index_select(1, indices))
+
+    def pooled(self) -> Self:
+        """Return all rows as one task's."""
+        return self._map(lambda values: values.flatten(0, 1).unsqueeze(0))
+
+    def packed(self) -> Self:
+        """Return a row for each step, padding last and trimmed, so that rows make minibatches.
+
+        A recurrent policy needs its steps in order, so its rows stay as they are.
+        """
+        if self.memory is not None:
+            return self
+        if self.mask.all():
+            return self._map(lambda values: values.flatten(1, 2).unsqueeze(2))
+        padding = ~self.mask.flatten(1)
+        return self._steps_at(padding.argsort(dim=1, stable=True)[:, : self._most_steps()])
+
+    def sample(self, fraction: float, rng: np.random.Generator, whole_rows: bool = False) -> Self:
+        """Return a random `fraction` of each task's steps, or of its rows if order matters."""
+        _, rows, length = self.mask.shape
+        most = self._most_steps()
+        wanted = max(math.ceil(fraction * most), MIN_SAMPLE)
+        if wanted >= most:
+            return self
+        if whole_rows or self.memory is not None:
+            chosen = rng.permutation(rows)[: math.ceil(rows * wanted / most)]
+            return self.episodes(torch.as_tensor(chosen, device=self.mask.device))
+        keys = rng.random(rows * length) + ~self.mask.flatten(1).cpu().numpy()
+        order = np.argpartition(keys, wanted, axis=1)[:, :wanted]
+        return self._steps_at(torch.as_tensor(np.sort(order), device=self.mask.device))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Return the tasks of all `parts`, in order."""
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        names = first._tensors()
+        return first.replace(**{n: torch.cat([getattr(p, n) for p in parts]) for n in names})
+
+    def _most_steps(self) -> int:
+        return int(self.mask.flatten(1).sum(1).max())
+
+    def _steps_at(self, order: Tensor) -> Self:
+        tasks, rows, length = self.mask.shape
+        starts = torch.arange(tasks, device=order.device).unsqueeze(1) * rows * length
+        flat = (order + starts).flatten()
+        return self._map(
+            lambda values: values.flatten(0, 2).index_select(0, flat).unflatten(0, (tasks, -1, 1))
+        )
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: values for name in _FIELDS if (values := getattr(self, name)) is not None}
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return self.replace(**{name: change(values) for name, values in self._tensors().items()})
+
+
+_FIELDS = [field.name for field in fields(Rollouts)]

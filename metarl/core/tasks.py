@@ -1,0 +1,83 @@
+"""Task families: a distribution over tasks, and a batch of environments that runs them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+Task = Any
+Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+class Outcome(NamedTuple):
+    """What one step gives, as `[slot, episode]` arrays that later steps do not overwrite.
+
+    Entries of inactive environments are ignored, and must only be finite.
+    """
+
+    observations: Floats
+    """`[slot, episode, feature]`, flat as `gymnasium.spaces.flatten` lays them out."""
+    rewards: Floats
+    terminated: Flags
+    truncated: Flags | None = None
+    """Time limits of the environment's own. The sampler applies `horizon` itself."""
+    success: Flags | None = None
+
+
+class Family(ABC):
+    """A task distribution whose environments all step in one call.
+
+    The batch has `slots` rows. A slot runs one task in `episodes` environments side by side, and
+    takes all of its randomness from the generator it was reset with, so that a task's episodes do
+    not depend on its neighbours. An environment never resets by itself.
+    """
+
+    observation_space: gymnasium.Space[Any]
+    action_space: gymnasium.Space[Any]
+    horizon: int | None = None
+    """Steps after which an episode is cut, if the family has such a limit."""
+    finite_horizon: bool = True
+    """Whether the time limit belongs to the task. If so, no value is bootstrapped there."""
+    action_scale: float | None = None
+    """What a Gaussian policy's output is multiplied by. `None` is half the width of the box."""
+    has_tasks: bool = True
+    """False for an ordinary environment, which has nothing to adapt to."""
+    held_out: bool = True
+    """False where test tasks must repeat training tasks, as with two directions."""
+
+    @abstractmethod
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        """Draw training tasks."""
+
+    def sample_test_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        """Draw evaluation tasks: by default from the same distribution."""
+        return self.sample_tasks(count, rng)
+
+    @abstractmethod
+    def open(self, slots: int, episodes: int) -> None:
+        """Make `slots * episodes` environments, in place of any earlier ones."""
+
+    @abstractmethod
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        """Start new episodes in `slots`, one task and generator each, and leave the rest alone.
+
+        Returns their first observations, `[len(slots), episode, feature]`.
+        """
+
+    @abstractmethod
+    def step(self, actions: Floats, active: Flags) -> Outcome:
+        """Advance the `active` environments. The others neither move nor draw noise.
+
+        `actions` is `[slot, episode, column]`, within bounds, with one column for each entry of
+        a box and for each discrete choice.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release the environments."""

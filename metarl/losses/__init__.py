@@ -1,0 +1,1 @@
+"""Returns, advantages and the objectives built on them."""

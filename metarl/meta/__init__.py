@@ -1,0 +1,1 @@
+"""Adaptation and the meta-learners."""

@@ -1,0 +1,58 @@
+"""Which inner and outer methods combine. Settings, `metarl list` and the docs all read this."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from metarl.core.errors import UsageError
+
+InnerMethod = Literal["none", "vpg", "vpg-gae", "ppo", "ppo-penalty", "trpo", "npo", "adam"]
+OuterMethod = Literal["vpg", "vpg-gae", "trpo", "npo", "ppo", "ppo-penalty", "reptile"]
+
+INNER_METHODS: tuple[InnerMethod, ...] = get_args(InnerMethod)
+OUTER_METHODS: tuple[OuterMethod, ...] = get_args(OuterMethod)
+
+DIFFERENTIABLE: tuple[InnerMethod, ...] = ("vpg", "vpg-gae", "ppo", "ppo-penalty")
+"""Inner methods made of plain gradient steps, which the outer gradient can pass through."""
+
+CONSTRAINED: tuple[OuterMethod, ...] = ("trpo", "npo")
+"""Methods whose step size comes from the KL alone."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One pair in the table."""
+
+    label: Literal["multi-task", "exact", "first-order", "refused"]
+    reason: str = ""
+    nearest: tuple[InnerMethod, OuterMethod] | None = None
+
+    @property
+    def valid(self) -> bool:
+        return self.label != "refused"
+
+
+def cell(inner: InnerMethod, outer: OuterMethod) -> Cell:
+    """Say how `outer` learns through `inner` by default, or why it cannot."""
+    if inner == "none" and outer == "reptile":
+        reason = "Reptile moves toward the adapted parameters, and nothing adapts them"
+        return Cell("refused", reason, nearest=("vpg", "reptile"))
+    if inner == "none":
+        return Cell("multi-task")
+    return Cell("exact" if inner in DIFFERENTIABLE and outer != "reptile" else "first-order")
+
+
+def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:
+    """Refuse a pair that cannot learn, naming the nearest one that can."""
+    found = cell(inner, outer)
+    if found.nearest is not None:
+        raise UsageError(
+            f"Inner {inner} does not combine with outer {outer}: {found.reason}. "
+            f"The nearest valid pair is --inner {found.nearest[0]} --outer {found.nearest[1]}."
+        )
+
+
+def table() -> list[list[str]]:
+    """Return the table as rows of text, with its header row and column."""
+    header = ["inner \\ outer", *OUTER_METHODS]
+    rows = [[i, *(cell(i, o).label for o in OUTER_METHODS)] for i in INNER_METHODS]
+    return [header, *rows]

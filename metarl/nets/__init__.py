@@ -1,0 +1,1 @@
+"""Networks as functions of (params, inputs), and the distributions they output."""

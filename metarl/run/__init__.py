@@ -1,0 +1,1 @@
+"""The trainer, the few-shot evaluator and the run folder."""

@@ -1,0 +1,1 @@
+"""Rules that turn a problem and parameters into better parameters."""
