@@ -1,12 +1,15 @@
 """A multilayer perceptron as a function of one flat row of parameters per member."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from metarl.nets import tuned
 
 Activation = Literal["relu", "tanh"]
 
@@ -22,7 +25,7 @@ class MLP:
     activation: Activation  # after every layer but the last
     tuned: bool = True  # False forces plain autograd
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of parameters."""
         return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.sizes))
@@ -43,6 +46,8 @@ class MLP:
 
     def __call__(self, params: Tensor, inputs: Tensor) -> Tensor:
         """Map params [member, size] and inputs [member, ..., in] to [member, ..., out]."""
+        if self.tuned and tuned.suits(self.sizes, self.size, params, inputs):
+            return tuned.call(self.sizes, self.activation, self.plain, params, inputs)
         return self.plain(params, inputs)
 
     def plain(self, params: Tensor, inputs: Tensor) -> Tensor:

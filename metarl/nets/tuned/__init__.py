@@ -1,0 +1,55 @@
+"""A tuned CPU path for the MLP: closed-form kernels, compiled with LLVM on first use.
+
+The same bits come out whatever the number of threads or of other members in the call.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from metarl.nets.tuned.autograd import Forward, Network, Plain
+from metarl.nets.tuned.launch import Kernels
+
+WIDEST = 512  # beyond this a tile outgrows the cache, and BLAS does as well
+_ORDINARY = (Tensor, torch.nn.Parameter)
+
+
+@cache
+def kernels_for(sizes: tuple[int, ...], activation: str) -> Kernels:
+    return Kernels(sizes, activation)
+
+
+def suits(sizes: tuple[int, ...], size: int, params: Tensor, inputs: Tensor) -> bool:
+    """Tell whether the kernels can serve this call. Wrong shapes are the plain path's to report."""
+    shape = inputs.shape
+    return (
+        type(params) in _ORDINARY
+        and type(inputs) in _ORDINARY
+        and params.dtype is inputs.dtype is torch.float32
+        and params.is_cpu
+        and inputs.is_cpu
+        and len(shape) >= 2
+        and params.shape == (shape[0], size)
+        and shape[-1] == sizes[0]
+        and 0 not in shape
+        and 0 not in sizes
+        and max(sizes) <= WIDEST
+        and not (inputs.requires_grad and torch.is_grad_enabled())
+        and not torch._C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    )
+
+
+def call(
+    sizes: tuple[int, ...], activation: str, plain: Plain, params: Tensor, inputs: Tensor
+) -> Tensor:
+    """Return `plain(params, inputs)`, for a call that `suits`."""
+    compiled = kernels_for(sizes, activation)
+    if not (params.requires_grad and torch.is_grad_enabled()):
+        return compiled.forward(params, inputs)
+    if params.is_leaf:  # the engine tells which gradients it needs only for inner nodes
+        params = params.view_as(params)
+    outputs: Tensor = Forward.apply(params, inputs, Network(compiled, plain))
+    return outputs

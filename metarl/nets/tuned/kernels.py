@@ -1,0 +1,217 @@
+"""The network and its derivatives in closed form, emitted as code for one shape of network.
+
+Layer l maps h[l] to h[l + 1] = act(h[l] W[l] + b[l]); h[0] is the input, and the last layer has
+no activation. J is the Jacobian of the outputs f in the parameters, and H(u) the Hessian of u.f.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, pairwise
+
+from metarl.nets.tuned.activations import activate, times_slope
+from metarl.nets.tuned.codegen import Address, Code, Target, Value
+from metarl.nets.tuned.job import TILE, Job
+from metarl.nets.tuned.tiles import PANEL_VECTORS, Buffer, Cell, Matrix, Tile
+
+# A first layer with this few inputs is cheaper to compute again than to fetch from memory.
+RECOMPUTED_INPUTS = 8
+
+
+class Emitter:
+    """Emits one kernel: call `forward`, `pullback` or `curvature`, then compile `code`."""
+
+    def __init__(self, sizes: tuple[int, ...], activation: str, target: Target) -> None:
+        self.sizes, self.activation, self.depth = sizes, activation, len(sizes) - 1
+        self.offsets = [0, *accumulate((i + 1) * o for i, o in pairwise(sizes))]
+        self.recomputes = self.depth > 1 and sizes[0] <= RECOMPUTED_INPUTS
+        self.kept_sizes = (sizes[0], *sizes[2:]) if self.recomputes else sizes
+        self.panel_samples = PANEL_VECTORS * target.lanes
+        self.kept_panel = self._panel_floats(self.kept_sizes)
+        # Room for h, its tangent, and two gradients, at every layer.
+        self.scratch_part = TILE // self.panel_samples * self._panel_floats(sizes)
+        self.scratch_floats = 5 * self.scratch_part
+        self.code = Code(target)
+        self.job = Job(*map(self.code.field, range(len(Job._fields))))
+
+    def forward(self) -> None:
+        """outputs = f(inputs)."""
+        with self._each_tile(has_gradient=False) as tile:
+            tile.read(self._samples(self.job.inputs, self.sizes[0]), self.h[0])
+            for layer in range(self.depth):
+                self._apply(tile, layer)
+            tile.write(self.h[-1], self._samples(self.job.outputs, self.sizes[-1]))
+
+    def pullback(self) -> None:
+        """gradient = J^T w.
+
+        From g[depth] = w: dW[l] = h[l]^T g[l + 1] and g[l] = act' * (g[l + 1] W[l]^T).
+        """
+        with self._each_tile(has_gradient=True) as tile:
+            h, g = self.h, self._scratch(2)
+            self._read_cotangent(tile, self.job.pulled, g[-1])
+            with self.code.when(self._contributes(tile, g[-1])):
+                self._restore(tile)
+                for layer in reversed(range(self.depth)):
+                    tile.add_outer(
+                        self._weight(self.gradient, layer).start, [(h[layer], g[layer + 1])]
+                    )
+                    tile.add_sum(self._bias(self.gradient, layer), g[layer + 1])
+                    if layer:
+                        terms = [(g[layer + 1], self._weight(self.params, layer).T)]
+                        tile.multiply(g[layer], terms, partial(self._times_slope, layer))
+
+    def curvature(self) -> None:
+        """outputs = J v and, if it is asked for, gradient = H(u) v + J^T w.
+
+        This is the derivative of the forward pass and of the pullback of u, as the parameters
+        move along v = (V, c) and u moves along w. The tangent of the forward pass is
+        dh[l + 1] = act' * (h[l] V[l] + dh[l] W[l] + c[l]), from dh[0] = 0.
+        """
+        with self._each_tile(has_gradient=True) as tile:
+            job, h = self.job, self.h
+            dh, g, dg = self._scratch(2), self._scratch(3), self._scratch(4)
+            tangent = self.code.address(job.tangent) + self.member * job.tangent_stride
+            self._restore(tile)
+            for layer in range(self.depth):
+                terms = [(h[layer], self._weight(tangent, layer))]
+                if layer:
+                    terms.append((dh[layer], self._weight(self.params, layer)))
+                finish = partial(self._times_slope, layer + 1)
+                tile.multiply(dh[layer + 1], terms, finish, self._bias(tangent, layer))
+            tile.write(dh[-1], self._samples(job.outputs, self.sizes[-1]))
+            with self.code.when(job.gradient.compare("!=", 0)):
+                self._read_cotangent(tile, job.cotangent, g[-1])
+                self._read_cotangent(tile, job.pulled, dg[-1])
+                with self.code.when(self._contributes(tile, g[-1], dg[-1])):
+                    for layer in reversed(range(self.depth)):
+                        self._pullback_tangent(tile, layer, tangent, dh, g, dg)
+
+    def _pullback_tangent(
+        self,
+        tile: Tile,
+        layer: int,
+        tangent: Address,
+        dh: list[Buffer],
+        g: list[Buffer],
+        dg: list[Buffer],
+    ) -> None:
+        """One layer of the pullback's tangent, from g[depth] = u and dg[depth] = w.
+
+        dW[l] = h[l]^T dg[l + 1] + dh[l]^T g[l + 1]
+        dg[l] = act' * (dg[l + 1] W[l]^T + g[l + 1] V[l]^T) + d(act') * (g[l + 1] W[l]^T)
+        where d(act') is -2 h[l] dh[l] for tanh and zero for ReLU.
+        """
+        h, above = self.h, layer + 1
+        outers = [(h[layer], dg[above]), (dh[layer], g[above])]
+        tile.add_outer(self._weight(self.gradient, layer).start, outers if layer else outers[:1])
+        tile.add_sum(self._bias(self.gradient, layer), dg[above])
+        if not layer:
+            return
+        bends = self.activation == "tanh"
+
+        def finish_g(cell: Cell, total: Value) -> Value:
+            if bends:
+                cell.store(dg[layer], cell.load(h[layer]) * cell.load(dh[layer]) * total)
+            return self._times_slope(layer, cell, total)
+
+        def finish_dg(cell: Cell, total: Value) -> Value:
+            total = self._times_slope(layer, cell, total)
+            return cell.load(dg[layer]) * -2 + total if bends else total
+
+        weight, moved = self._weight(self.params, layer).T, self._weight(tangent, layer).T
+        if bends or layer > 1:
+            tile.multiply(g[layer], [(g[above], weight)], finish_g)
+        tile.multiply(dg[layer], [(dg[above], weight), (g[above], moved)], finish_dg)
+
+    def _apply(self, tile: Tile, layer: int) -> None:
+        def finish(cell: Cell, z: Value) -> Value:
+            return z if layer + 1 == self.depth else activate(self.activation, z)
+
+        terms = [(self.h[layer], self._weight(self.params, layer))]
+        tile.multiply(self.h[layer + 1], terms, finish, self._bias(self.params, layer))
+
+    def _restore(self, tile: Tile) -> None:
+        """Compute the activations that the forward pass did not keep."""
+        if self.recomputes:
+            self._apply(tile, 0)
+
+    def _times_slope(self, level: int, cell: Cell, value: Value) -> Value:
+        if level == self.depth:
+            return value
+        return times_slope(self.activation, cell.load(self.h[level]), value)
+
+    def _read_cotangent(self, tile: Tile, array: Value, buffer: Buffer) -> None:
+        with self.code.when(array.compare("!=", 0)):
+            tile.read(self._samples(array, buffer.features), buffer)
+        with self.code.when(array.compare("==", 0)):
+            tile.clear(buffer)
+
+    def _contributes(self, tile: Tile, *cotangents: Buffer) -> Value:
+        """Return the condition that a cotangent is nonzero, or that there is a NaN to pass on."""
+
+        def witness(cell: Cell) -> Value:
+            found = cell.load(self.h[-1]) * 0
+            for cotangent in cotangents:
+                value = cell.load(cotangent)
+                found = value.unless(value.compare("==", 0), found)
+            return found
+
+        return tile.any_nonzero(self.sizes[-1], witness)
+
+    @contextmanager
+    def _each_tile(self, has_gradient: bool) -> Iterator[Tile]:
+        """Loop over the tiles of the chunks that this worker claims, and point at their data."""
+        code, job, size = self.code, self.job, self.offsets[-1]
+        claim = partial(code.take_ticket, Job._fields.index("claimed"))
+        with code.tickets(claim, job.members * job.chunks) as ticket:
+            self.member, chunk = ticket // job.chunks, ticket % job.chunks
+            self.params = code.address(job.params) + self.member * job.params_stride
+            if has_gradient:
+                row = chunk * job.members + self.member
+                self.gradient = code.address(job.gradient) + row * size
+                with code.when(job.gradient.compare("!=", 0)):
+                    for start, count in code.blocks(size, code.target.lanes):
+                        (self.gradient + start).store(code.vector(0, count))
+            begin = chunk * job.chunk_samples
+            end = (begin + job.chunk_samples).at_most(job.samples)
+            with code.loop(begin, end, TILE) as self.first:
+                self.h = self._activations()
+                yield Tile(code, (end - self.first).at_most(TILE))
+
+    def _activations(self) -> list[Buffer]:
+        """Place h in the kept array, or in the scratch region if the job has none."""
+        job, width = self.job, self.panel_samples
+        panel = self.member * ((job.samples + (width - 1)) // width) + self.first // width
+        in_kept = job.kept + panel * (4 * self.kept_panel)
+        in_scratch = job.scratch + self.code.worker * (4 * self.scratch_floats)
+        start = self.code.address(in_kept.unless(job.kept.compare("==", 0), in_scratch))
+        h = self._buffers(start, self.kept_sizes)
+        if self.recomputes:
+            h.insert(1, self._scratch(1)[1])
+        return h
+
+    def _scratch(self, part: int) -> list[Buffer]:
+        region = self.code.address(self.job.scratch) + self.code.worker * self.scratch_floats
+        return self._buffers(region + part * self.scratch_part, self.sizes)
+
+    def _buffers(self, start: Address, sizes: Sequence[int]) -> list[Buffer]:
+        stride, firsts = self._panel_floats(sizes), [0, *accumulate(sizes[:-1])]
+        return [
+            Buffer(start + first * self.panel_samples, size, stride)
+            for first, size in zip(firsts, sizes, strict=True)
+        ]
+
+    def _panel_floats(self, sizes: Sequence[int]) -> int:
+        """An odd count of rows keeps successive panels in different sets of the cache."""
+        return (sum(sizes) | 1) * self.panel_samples
+
+    def _samples(self, array: Value, features: int) -> Address:
+        """Find this tile in a [member, sample, feature] array."""
+        return self.code.address(array) + (self.member * self.job.samples + self.first) * features
+
+    def _weight(self, row: Address, layer: int) -> Matrix:
+        return Matrix(row + self.offsets[layer], self.sizes[layer + 1])
+
+    def _bias(self, row: Address, layer: int) -> Address:
+        return row + (self.offsets[layer + 1] - self.sizes[layer + 1])

@@ -1,0 +1,199 @@
+"""Matrix operations on a tile of samples, blocked to the vector registers.
+
+Vectors run across samples. A tile is a few panels of two vectors of samples each, and a panel
+is stored as [feature, sample]. Weights are then only ever broadcast, straight from the caller's
+row of parameters: nothing is packed or transposed, and no width is padded.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from metarl.nets.tuned.codegen import Address, Code, Index, Value
+
+PANEL_VECTORS = 2
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """[feature, sample] values of one tile."""
+
+    start: Address
+    features: int
+    panel_stride: int
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A strided [row, column] view of weights."""
+
+    start: Address
+    row_stride: int
+    column_stride: int = 1
+
+    @property
+    def T(self) -> "Matrix":
+        return Matrix(self.start, self.column_stride, self.row_stride)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One vector's position, which is the same in every buffer."""
+
+    panel: Value
+    offset: Value
+    lanes: int
+
+    def load(self, buffer: Buffer) -> Value:
+        return self._address(buffer).load(self.lanes)
+
+    def store(self, buffer: Buffer, value: Value) -> None:
+        self._address(buffer).store(value)
+
+    def _address(self, buffer: Buffer) -> Address:
+        return buffer.start + self.panel * buffer.panel_stride + self.offset
+
+
+class Tile:
+    """Emits operations over `samples` samples, a count that is known only at run time."""
+
+    def __init__(self, code: Code, samples: Value) -> None:
+        self.code, self.samples = code, samples
+        self.lanes = code.target.lanes
+        self.width = PANEL_VECTORS * self.lanes
+        self.panels = (samples + (self.width - 1)) // self.width
+        self.zero = code.vector(0, self.lanes)
+
+    def read(self, source: Address, buffer: Buffer) -> None:
+        """Transpose [sample, feature] into the buffer, and fill the last panel with zeros."""
+        self.clear(buffer, first_panel=self.panels - 1)
+        with self.code.loop(0, self.samples) as sample:
+            row, column = source + sample * buffer.features, self._column(buffer, sample)
+            for start, count in self.code.blocks(buffer.features, 32):
+                values, slots = row + start, column + start * self.width
+                for feature in range(count):
+                    (slots + feature * self.width).store((values + feature).load(1))
+
+    def write(self, buffer: Buffer, destination: Address) -> None:
+        """Transpose the buffer into [sample, feature]."""
+        with self.code.loop(0, self.samples) as sample:
+            row, column = destination + sample * buffer.features, self._column(buffer, sample)
+            for start, count in self.code.blocks(buffer.features, 32):
+                values, slots = row + start, column + start * self.width
+                for feature in range(count):
+                    (values + feature).store((slots + feature * self.width).load(1))
+
+    def _column(self, buffer: Buffer, sample: Value) -> Address:
+        return buffer.start + (sample // self.width * buffer.panel_stride + sample % self.width)
+
+    def clear(self, buffer: Buffer, first_panel: Index = 0) -> None:
+        with (
+            self.code.loop(first_panel, self.panels) as panel,
+            self.code.loop(0, buffer.features * self.width, self.lanes) as offset,
+        ):
+            Cell(panel, offset, self.lanes).store(buffer, self.zero)
+
+    def any_nonzero(self, features: int, value: Callable[[Cell], Value]) -> Value:
+        """Return the condition that `value` is nonzero or NaN anywhere in the tile."""
+        found = [self.zero]
+        with (
+            self.code.loop(0, self.panels, carried=found) as panel,
+            self.code.loop(0, features * self.width, self.lanes, carried=found) as offset,
+        ):
+            here = value(Cell(panel, offset, self.lanes))
+            found[0] = here.unless(here.compare("==", 0), found[0])
+        return found[0].any_nonzero()
+
+    def multiply(
+        self,
+        out: Buffer,
+        terms: Sequence[tuple[Buffer, Matrix]],
+        finish: Callable[[Cell, Value], Value],
+        bias: Address | None = None,
+    ) -> None:
+        """Set out[j, n] = finish(bias[j] + sum over terms (x, W) and i of x[i, n] W[i, j])."""
+        code, lanes = self.code, self.lanes
+        most = 12 if code.target.registers >= 32 else 6
+        block = next((n for n in range(most, most // 2, -1) if out.features % n == 0), most)
+        with code.loop(0, self.panels) as panel:
+            for start, count in code.blocks(out.features, block):
+                sums = []
+                for j in range(count):
+                    initial = (bias + start + j).broadcast(lanes) if bias else self.zero
+                    sums += [initial] * PANEL_VECTORS
+                for x, matrix in terms:
+                    rows = x.start + panel * x.panel_stride
+                    columns = matrix.start + start * matrix.column_stride
+                    with code.loop(0, x.features, carried=sums) as i:
+                        row, weights = rows + i * self.width, columns + i * matrix.row_stride
+                        vectors = [(row + k * lanes).load(lanes) for k in range(PANEL_VECTORS)]
+                        for j in range(count):
+                            weight = (weights + j * matrix.column_stride).broadcast(lanes)
+                            for k, vector in enumerate(vectors, j * PANEL_VECTORS):
+                                sums[k] += vector * weight
+                for k, total in enumerate(sums):
+                    cell = Cell(panel, start * self.width + k * lanes, lanes)
+                    cell.store(out, finish(cell, total))
+
+    def add_outer(self, out: Address, terms: Sequence[tuple[Buffer, Buffer]]) -> None:
+        """Add to the row-major out[i, j] the sum over terms (x, y) and n of x[i, n] y[j, n]."""
+        code, (height, width) = self.code, (buffer.features for buffer in terms[0])
+        for top, rows in code.blocks(height, 4 if code.target.registers >= 32 else 2):
+            for left, columns in code.blocks(width, 4):
+                sums = [self.zero] * (rows * columns)
+                with code.loop(0, self.panels, carried=sums) as panel:
+                    for (x, y), k in product(terms, range(PANEL_VECTORS)):
+                        xs = self._vectors(x, panel, top, rows, k)
+                        ys = self._vectors(y, panel, left, columns, k)
+                        for n, (a, b) in enumerate(product(xs, ys)):
+                            sums[n] += a * b
+                self._add_totals(out + (top * width + left), width, sums, columns)
+
+    def add_sum(self, out: Address, y: Buffer) -> None:
+        """Add to out[j] the sum over n of y[j, n]."""
+        for left, columns in self.code.blocks(y.features, 4):
+            sums = [self.zero] * columns
+            with self.code.loop(0, self.panels, carried=sums) as panel:
+                for k in range(PANEL_VECTORS):
+                    for n, vector in enumerate(self._vectors(y, panel, left, columns, k)):
+                        sums[n] += vector
+            self._add_totals(out + left, 0, sums, columns)
+
+    def _vectors(self, x: Buffer, panel: Value, first: Value, count: int, k: int) -> list[Value]:
+        """Load the k-th vector of `count` consecutive features."""
+        start = x.start + (panel * x.panel_stride + first * self.width)
+        return [(start + (n * self.width + k * self.lanes)).load(self.lanes) for n in range(count)]
+
+    def _add_totals(self, out: Address, stride: int, sums: list[Value], columns: int) -> None:
+        """Add the total of each vector of a row-major block to its entry of `out`."""
+        rows = [sums[n : n + columns] for n in range(0, len(sums), columns)]
+        quads = [_fold_lanes([*row, *row[-1:] * (4 - columns)]) for row in rows]
+        group = self.lanes // 4
+        for first in range(0, len(rows), group):
+            some = quads[first : first + group]
+            totals = _fold_quads([*some, *some[-1:] * (group - len(some))])
+            for n in range(len(some)):
+                entries = out + (first + n) * stride
+                row = totals.shuffle(totals, range(4 * n, 4 * n + columns))
+                entries.store(entries.load(columns) + row)
+
+
+def _fold_lanes(vectors: list[Value]) -> Value:
+    """Merge four vectors: lane 4q + j is the sum of the q-th four lanes of vector j."""
+    lanes = vectors[0].lanes
+
+    def fold(a: Value, b: Value) -> Value:
+        even = [q + n for q in range(0, lanes, 4) for n in (0, 2, lanes, lanes + 2)]
+        return a.shuffle(b, even) + a.shuffle(b, [n + 1 for n in even])
+
+    return fold(fold(*vectors[:2]), fold(*vectors[2:]))
+
+
+def _fold_quads(vectors: list[Value]) -> Value:
+    """Merge lanes / 4 vectors: lane 4i + j is the sum over q of lane 4q + j of vector i."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = len(vectors) // 2
+    a, b = _fold_quads(vectors[:half]), _fold_quads(vectors[half:])
+    even = [q + n for q in range(0, 2 * a.lanes, 8) for n in range(4)]
+    return a.shuffle(b, even) + a.shuffle(b, [n + 4 for n in even])
