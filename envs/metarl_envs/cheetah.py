@@ -1,0 +1,54 @@
+"""The half-cheetah tasks of Finn et al. (2017), on Gymnasium's model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metarl.core.tasks import Flags, Floats, Indices, Task
+from metarl_envs.simulation import CHEETAH, Simulation
+
+
+class Cheetah(Simulation):
+    """A half-cheetah whose task is one number, and whose episodes never end early."""
+
+    robot = CHEETAH
+    control_cost = 0.05
+    horizon = 100
+    action_scale = 0.3
+
+    def open(self, slots: int, episodes: int) -> None:
+        super().open(slots, episodes)
+        self.tasks = np.zeros((slots, 1))
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        self.tasks[slots, 0] = tasks
+        return super().reset(slots, tasks, rngs)
+
+
+class CheetahDirection(Cheetah):
+    """Run a half-cheetah forwards or backwards, without being told which.
+
+    A task is +1 or -1. Each draw holds as many of one as of the other, in random order, so that
+    a meta-batch favours neither direction. If the count is odd, the spare task is a coin toss.
+    """
+
+    held_out = False
+
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        pairs = np.tile([1.0, -1.0], (count + 1) // 2)
+        return [float(direction) for direction in rng.permutation(pairs)[:count]]
+
+    def score(self, speed: Floats) -> tuple[Floats, Flags]:
+        return self.tasks * speed, np.zeros(speed.shape, bool)
+
+
+class CheetahVelocity(Cheetah):
+    """Run a half-cheetah at a hidden target speed between 0 and 2."""
+
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        return [float(target) for target in rng.uniform(0.0, 2.0, count)]
+
+    def score(self, speed: Floats) -> tuple[Floats, Flags]:
+        return -np.abs(speed - self.tasks), np.zeros(speed.shape, bool)

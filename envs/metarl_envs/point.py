@@ -1,0 +1,56 @@
+"""A point on a plane that moves towards a goal it cannot see."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+
+
+class Point(Family):
+    """A task is a goal `(x, y)`. The observation is the position, and the action moves it."""
+
+    horizon = 100
+    action_scale = 1.0
+    stride: float
+    """The move along an axis for an action of 1."""
+
+    def __init__(self) -> None:
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        self.action_space = spaces.Box(-1.0, 1.0, (2,), np.float32)
+
+    @abstractmethod
+    def start(self, episodes: int, rng: np.random.Generator) -> Floats:
+        """Return one slot's first positions, `[episode, 2]`."""
+
+    @abstractmethod
+    def score(self, before: Floats, after: Floats, goals: Floats) -> Outcome:
+        """Return the outcome of a move. Each argument is `[slot, episode, 2]`."""
+
+    def open(self, slots: int, episodes: int) -> None:
+        self._positions: Floats = np.zeros((slots, episodes, 2))
+        self._goals = np.zeros((slots, episodes, 2))
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        # The last outcome shares this array, and must keep its values.
+        self._positions = self._positions.copy()
+        for slot, goal, rng in zip(slots, tasks, rngs, strict=True):
+            self._goals[slot] = goal
+            self._positions[slot] = self.start(self._goals.shape[1], rng)
+        return self._positions[slots]
+
+    def step(self, actions: Floats, active: Flags) -> Outcome:
+        before = self._positions
+        moves = np.multiply(actions, self.stride, dtype=np.float64)
+        moves[~active] = 0.0
+        self._positions = before + moves
+        return self.score(before, self._positions, self._goals)
+
+
+def length(vectors: Floats) -> Floats:
+    """Return the Euclidean length of `[..., 2]` vectors."""
+    return np.sqrt(np.square(vectors[..., 0]) + np.square(vectors[..., 1]))

@@ -1,0 +1,125 @@
+"""Gymnasium's planar robots, simulated as one batch on MuJoCo's threads."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from metarl.core.errors import RunError, UsageError
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+
+# Importing gymnasium.envs.mujoco would load its renderer too.
+_MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
+
+
+@dataclass(frozen=True)
+class Robot:
+    """A model file, and how Gymnasium starts, steps and observes it."""
+
+    file: str
+    substeps: int
+    noise: float
+    """Starting positions and velocities are uniform within this distance of rest."""
+    normal_velocities: bool = False
+    """Whether starting velocities are instead normal, with `noise` as their deviation."""
+    velocity_limit: float | None = None
+    """Observed velocities are clipped to this size."""
+
+
+CHEETAH = Robot("half_cheetah.xml", substeps=5, noise=0.1, normal_velocities=True)
+HOPPER = Robot("hopper.xml", substeps=4, noise=5e-3, velocity_limit=10.0)
+WALKER = Robot("walker2d_v5.xml", substeps=4, noise=5e-3, velocity_limit=10.0)
+
+
+class Simulation(Family):
+    """A robot that runs along x, and observes its positions other than x, then its velocities."""
+
+    robot: Robot
+    control_cost: float
+    """The weight of the sum of squared controls, which is taken off every reward."""
+
+    def __init__(self) -> None:
+        self._model = _import_mujoco().MjModel.from_xml_path(str(_MODELS / self.robot.file))
+        self._seconds = self._model.opt.timestep * self.robot.substeps
+        features = self._model.nq - 1 + self._model.nv
+        low, high = self._model.actuator_ctrlrange.astype(np.float32).T
+        self.observation_space = spaces.Box(-np.inf, np.inf, (features,), np.float64)
+        self.action_space = spaces.Box(low, high, dtype=np.float32)
+
+    @abstractmethod
+    def score(self, speed: Floats) -> tuple[Floats, Flags]:
+        """Return the rewards before the control cost, and which episodes end: `[slot, episode]`.
+
+        The state after the step is in `positions` and `velocities`, `[slot, episode, joint]`.
+        """
+
+    def open(self, slots: int, episodes: int) -> None:
+        import torch
+
+        threads = min(torch.get_num_threads(), slots * episodes)
+        self._batch = _import_mujoco().batch.Batch(self._model, slots * episodes, threads)
+        # Live views of the simulations' states.
+        self.positions: Floats = self._batch.bind("qpos").reshape(slots, episodes, -1)
+        self.velocities: Floats = self._batch.bind("qvel").reshape(slots, episodes, -1)
+        self._controls: Floats = self._batch.bind("ctrl").reshape(slots, episodes, -1)
+        self._x = self.positions[..., 0]
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        chosen = np.zeros(self._x.shape, bool)
+        chosen[slots] = True
+        self._batch.reset(chosen.ravel(), stage=0)
+        noise = self.robot.noise
+        for slot, rng in zip(slots, rngs, strict=True):
+            positions, velocities = self.positions[slot], self.velocities[slot]
+            positions += rng.uniform(-noise, noise, positions.shape)
+            if self.robot.normal_velocities:
+                velocities += noise * rng.standard_normal(velocities.shape)
+            else:
+                velocities += rng.uniform(-noise, noise, velocities.shape)
+        return self._observe()[slots]
+
+    def step(self, actions: Floats, active: Flags) -> Outcome:
+        before = self._x.copy()
+        self._controls[...] = actions
+        everyone = np.count_nonzero(active) == active.size
+        self._batch.step(None if everyone else active.ravel(), self.robot.substeps)
+        if np.count_nonzero(self._batch.warning):
+            raise self._instability()
+        rewards, terminated = self.score((self._x - before) / self._seconds)
+        effort = np.vecdot(self._controls, self._controls)
+        return Outcome(self._observe(), rewards - self.control_cost * effort, terminated)
+
+    def close(self) -> None:
+        # The views keep the batch and its threads alive.
+        for name in ("_batch", "positions", "velocities", "_controls", "_x"):
+            vars(self).pop(name, None)
+
+    def _observe(self) -> Floats:
+        velocities = self.velocities
+        if (limit := self.robot.velocity_limit) is not None:
+            velocities = np.minimum(np.maximum(velocities, -limit), limit)
+        return np.concatenate((self.positions[..., 1:], velocities), axis=-1)
+
+    def _instability(self) -> RunError:
+        """Describe the first warning. MuJoCo itself only restarts the simulation and goes on."""
+        simulation, kind = np.argwhere(self._batch.warning[..., 1])[0]
+        text = _import_mujoco().mju_warningText(kind, self._batch.warning[simulation, kind, 0])
+        return RunError(f"The simulation of {self.robot.file} broke down. MuJoCo says: {text}")
+
+
+def _import_mujoco() -> Any:
+    try:
+        import mujoco.batch
+    except ImportError as error:
+        raise UsageError(
+            f"This family needs MuJoCo 4.2 or later ({error}). "
+            'Install the extra: run `pip install ".[mujoco]"` in your clone of metarl.'
+        ) from error
+    return mujoco
