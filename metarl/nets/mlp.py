@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -18,12 +18,17 @@ Activation = Literal["relu", "tanh"]
 class MLP:
     """h <- activation(h W + b) for each hidden layer, then h W + b.
 
-    A row of parameters holds W1 [in, out] in row-major order, b1, W2, b2 and so on.
+    A row of parameters holds W1 [in, out] in row-major order, b1, W2, b2 and so on. Float32 on
+    the CPU goes through `metarl.nets.tuned`, unless the inputs need a gradient.
     """
 
     sizes: tuple[int, ...]  # inputs, hidden..., outputs
     activation: Activation  # after every layer but the last
     tuned: bool = True  # False forces plain autograd
+
+    def __post_init__(self) -> None:
+        if self.activation not in get_args(Activation):
+            raise ValueError(f"activation must be 'relu' or 'tanh', not {self.activation!r}")
 
     @cached_property
     def size(self) -> int:

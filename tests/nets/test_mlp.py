@@ -45,3 +45,8 @@ def test_any_axes_may_lie_between_member_and_feature(tuned, middle):
 def test_wrong_shapes_are_refused(tuned, params, inputs):
     with pytest.raises(RuntimeError):
         MLP((2, 2, 1), "relu", tuned)(torch.ones(params), torch.ones(inputs))
+
+
+def test_an_unknown_activation_is_refused():
+    with pytest.raises(ValueError, match="gelu"):
+        MLP((2, 2, 1), "gelu")

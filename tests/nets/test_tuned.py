@@ -142,7 +142,7 @@ def cases(networks):
         make_case,
         mlp=networks,
         members=st.integers(1, 3),
-        samples=st.sampled_from([1, 32, 33, 256, 257, 1025]) | st.integers(1, 1300),
+        samples=st.sampled_from([1, 32, 33, 128, 129, 1025]) | st.integers(1, 1300),
         mask=st.sampled_from(["none", "scattered", "padded"]),
         shared=st.booleans(),
         strided=st.booleans(),
@@ -299,6 +299,7 @@ def test_tanh_is_accurate_everywhere():
     assert found.abs().max() == 1
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
 def test_other_kinds_of_differentiation_take_the_plain_path():
     params, inputs, u, v = arguments(TANH)
     _, pulled, _, pushed = derivatives(TANH, params, inputs, u, v)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from metarl.nets.tuned.autograd import Forward, Network, Plain
+from metarl.nets.tuned.autograd import Network, Plain, forward
 from metarl.nets.tuned.launch import Kernels
 
 WIDEST = 512  # beyond this a tile outgrows the cache, and BLAS does as well
@@ -49,7 +49,4 @@ def call(
     compiled = kernels_for(sizes, activation)
     if not (params.requires_grad and torch.is_grad_enabled()):
         return compiled.forward(params, inputs)
-    if params.is_leaf:  # the engine tells which gradients it needs only for inner nodes
-        params = params.view_as(params)
-    outputs: Tensor = Forward.apply(params, inputs, Network(compiled, plain))
-    return outputs
+    return forward(Network(compiled, plain), params, inputs)

@@ -50,7 +50,8 @@ class Forward(Function):
 
     @staticmethod
     def backward(ctx: Any, u: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None if u is None else _pullback(ctx.network, *ctx.saved_tensors, u), None, None
+        params, inputs, kept = ctx.saved_tensors
+        return None if u is None else _pullback(ctx.network, params, inputs, kept, u), None, None
 
 
 class Pullback(Function):
@@ -103,10 +104,23 @@ class Curvature(Function):
         return for_params, for_u, for_v, for_w, None, None, None
 
 
+def forward(network: Network, params: Tensor, inputs: Tensor) -> Tensor:
+    """Return f(params), with a graph."""
+    if params.is_leaf:  # so that `_needed` can ask about the parameters
+        params = params.view_as(params)
+    outputs: Tensor = _apply(Forward, params, inputs, network)
+    return outputs
+
+
+def _apply(function: Any, *arguments: object) -> Any:
+    """Call `Function.apply`, which torch leaves without annotations."""
+    return function.apply(*arguments)
+
+
 def _pullback(network: Network, params: Tensor, inputs: Tensor, kept: Tensor, u: Tensor) -> Tensor:
     if not torch.is_grad_enabled():
         return network.kernels.pullback(params, kept, u)
-    gradient: Tensor = Pullback.apply(params, u, inputs, kept, network)
+    gradient: Tensor = _apply(Pullback, params, u, inputs, kept, network)
     return gradient
 
 
@@ -121,7 +135,7 @@ def _curvature(
 ) -> Pair:
     if v is None:
         return None if w is None else _pullback(network, params, inputs, kept, w), None
-    product: Pair = Curvature.apply(params, u, v, w, inputs, kept, network)
+    product: Pair = _apply(Curvature, params, u, v, w, inputs, kept, network)
     return product
 
 

@@ -146,6 +146,12 @@ class Address:
     def store(self, value: Value) -> None:
         self.builder.store(value.raw, self.raw, align=4)
 
+    def prefetch(self) -> None:
+        """Ask for this cache line, into the second level. Any address is harmless."""
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, _INT32, _INT32, _INT32])
+        intrinsic = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature)
+        self.builder.call(intrinsic, [self.raw, _INT32(0), _INT32(2), _INT32(1)])
+
 
 class Code:
     """One function under construction: void kernel(int64 worker, int64 unused, int64 *job)."""

@@ -4,7 +4,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-TILE = 256  # samples that go through all layers together, sized to the second-level cache
+TILE = 128  # samples that go through all layers together, sized to the second-level cache
 
 
 class Job(NamedTuple, Generic[T]):

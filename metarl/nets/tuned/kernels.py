@@ -177,7 +177,9 @@ class Emitter:
             end = (begin + job.chunk_samples).at_most(job.samples)
             with code.loop(begin, end, TILE) as self.first:
                 self.h = self._activations()
-                yield Tile(code, (end - self.first).at_most(TILE))
+                following = self.h[0].start + TILE // self.panel_samples * self.kept_panel
+                upcoming = Buffer(following, sum(self.kept_sizes), self.kept_panel)
+                yield Tile(code, (end - self.first).at_most(TILE), upcoming)
 
     def _activations(self) -> list[Buffer]:
         """Place h in the kept array, or in the scratch region if the job has none."""

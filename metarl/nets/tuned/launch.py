@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Kind = Literal["forward", "pullback", "curvature"]
 
-# Chunks depend on the sample count alone, which fixes the order of every sum.
 CHUNK_SAMPLES = 1024
 MOST_CHUNKS = 32
 WORK_PER_THREAD = 2_000_000  # parameters x samples that repay waking another thread
@@ -111,8 +110,7 @@ class Kernels:
     ) -> Tensor | None:
         entry, params, members = self._entry(kind), _rows(params), params.shape[0]
         samples = like_outputs.numel() // (members * self.sizes[-1])
-        chunk_samples = max(CHUNK_SAMPLES, -(-samples // (MOST_CHUNKS * TILE)) * TILE)
-        chunks = -(-samples // chunk_samples)
+        chunks, chunk_samples = _chunking(samples, self.size)
         threads = min(members * chunks, members * samples * self.size // WORK_PER_THREAD)
         threads = min(threads, torch.get_num_threads()) if threads > 1 else 1
         gradient = None
@@ -165,6 +163,15 @@ class Kernels:
         self._panel_samples, self._kept_panel = emitter.panel_samples, emitter.kept_panel
         self._machine_code.append(owner)
         self._entries[kind] = _Entry(address)
+
+
+def _chunking(samples: int, size: int) -> tuple[int, int]:
+    """Return the number and length of a member's chunks, which fix the order of every sum."""
+    chunks = min(-(-samples // CHUNK_SAMPLES), MOST_CHUNKS)
+    if samples * size >= 2 * WORK_PER_THREAD:
+        chunks = max(chunks, 2)
+    length = -(-samples // (chunks * TILE)) * TILE
+    return -(-samples // length), length
 
 
 def _dense(tensor: Tensor) -> Tensor:

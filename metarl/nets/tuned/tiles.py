@@ -12,6 +12,7 @@ from itertools import product
 from metarl.nets.tuned.codegen import Address, Code, Index, Value
 
 PANEL_VECTORS = 2
+LINE = 16  # floats in a cache line
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,14 @@ class Cell:
 
 
 class Tile:
-    """Emits operations over `samples` samples, a count that is known only at run time."""
+    """Emits operations over `samples` samples, a count that is known only at run time.
 
-    def __init__(self, code: Code, samples: Value) -> None:
+    The panels of `upcoming` are fetched from memory during the first product long enough for it.
+    """
+
+    def __init__(self, code: Code, samples: Value, upcoming: Buffer | None) -> None:
         self.code, self.samples = code, samples
+        self._upcoming = upcoming
         self.lanes = code.target.lanes
         self.width = PANEL_VECTORS * self.lanes
         self.panels = (samples + (self.width - 1)) // self.width
@@ -115,6 +120,7 @@ class Tile:
         code, lanes = self.code, self.lanes
         most = 12 if code.target.registers >= 32 else 6
         block = next((n for n in range(most, most // 2, -1) if out.features % n == 0), most)
+        upcoming, pace = self._take_upcoming(terms[-1][0].features * -(-out.features // block))
         with code.loop(0, self.panels) as panel:
             for start, count in code.blocks(out.features, block):
                 sums = []
@@ -125,6 +131,9 @@ class Tile:
                     rows = x.start + panel * x.panel_stride
                     columns = matrix.start + start * matrix.column_stride
                     with code.loop(0, x.features, carried=sums) as i:
+                        if upcoming and x is terms[-1][0]:
+                            ahead = (start // block * x.features + i) * pace
+                            (upcoming.start + panel * upcoming.panel_stride + ahead).prefetch()
                         row, weights = rows + i * self.width, columns + i * matrix.row_stride
                         vectors = [(row + k * lanes).load(lanes) for k in range(PANEL_VECTORS)]
                         for j in range(count):
@@ -134,6 +143,14 @@ class Tile:
                 for k, total in enumerate(sums):
                     cell = Cell(panel, start * self.width + k * lanes, lanes)
                     cell.store(out, finish(cell, total))
+
+    def _take_upcoming(self, steps: int) -> tuple[Buffer | None, int]:
+        """Return what to fetch and the floats per step, if a cache line per step covers it."""
+        upcoming = self._upcoming
+        if upcoming is None or upcoming.panel_stride > steps * LINE:
+            return None, 0
+        self._upcoming = None
+        return upcoming, -(-upcoming.panel_stride // steps)
 
     def add_outer(self, out: Address, terms: Sequence[tuple[Buffer, Buffer]]) -> None:
         """Add to the row-major out[i, j] the sum over terms (x, y) and n of x[i, n] y[j, n]."""
