@@ -1,1 +1,45 @@
 """Meta-reinforcement learning that runs in minutes and reads like the equations."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from metarl.core.errors import RunError, UsageError
+    from metarl.core.tasks import Family
+    from metarl.recipes.api import Run, evaluate, load, resume, train
+    from metarl.recipes.settings import Settings
+    from metarl.run.result import FewShotResult
+
+__all__ = [
+    "Family",
+    "FewShotResult",
+    "Run",
+    "RunError",
+    "Settings",
+    "UsageError",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "Family": "core.tasks",
+    "FewShotResult": "run.result",
+    "RunError": "core.errors",
+    "Settings": "recipes.settings",
+    "UsageError": "core.errors",
+    **dict.fromkeys(["Run", "evaluate", "load", "resume", "train"], "recipes.api"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import each name on first use, so that `import metarl` is instant."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'metarl' has no attribute {name!r}")
+        return getattr(import_module(f"metarl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,45 @@
+"""`metarl list`."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+from metarl.cli.parsing import parse
+from metarl.meta import compatibility
+from metarl.recipes.families import describe_families
+from metarl.recipes.resolve import algorithms
+from metarl.recipes.settings import Section
+
+_KINDS = {"meta": "Meta-learners", "base": "Base algorithms"}
+
+
+class Arguments(Section):
+    """Show the algorithms, the task families and which inner and outer methods combine."""
+
+
+def run(argv: Sequence[str]) -> None:
+    parse(Arguments, "list", argv)
+    known = algorithms()
+    for kind, title in _KINDS.items():
+        _show(title, [(name, found.summary) for name, found in known.items() if found.kind == kind])
+    _show(
+        "Task families (or a Gymnasium id, file.py:Name or module:Name)",
+        describe_families().items(),
+    )
+    _show("Pairs for `metarl train maml TASKS --inner X --outer Y`", compatibility.table())
+
+
+def _show(title: str, rows: Iterable[Sequence[str]]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    table = Table(box=None, show_header=False)
+    table.add_column(style="cyan", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    for column in table.columns:
+        column.overflow = "fold"
+    console.print(title, style="bold")
+    console.print(table)
+    console.print()

@@ -1,0 +1,72 @@
+"""Choose the command, and turn its failures into one message and an exit status."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module, metadata
+
+from metarl.core.errors import RunError, UsageError
+
+COMMANDS = {
+    "train": "Train an algorithm on a task family or an environment",
+    "resume": "Continue a run from its checkpoint",
+    "evaluate": "Measure a run's return after each adaptation step",
+    "list": "Show the algorithms, the task families and which methods combine",
+}
+"""Each is a module of this package with a function `run(argv)`."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0, 2 for a mistake in the call, or 1 for a failed run."""
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Stopped.", file=sys.stderr)
+        return 128 + int(getattr(stop, "signal_number", 2))
+    except Exception as error:
+        if os.environ.get("METARL_TRACEBACK"):
+            traceback.print_exc()
+        print(f"error: {_describe(error)}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    command, *rest = argv or [""]
+    if command in COMMANDS:
+        import_module(f"metarl.cli.{command}").run(rest)
+    elif command in ("-h", "--help", "help"):
+        print(_usage())
+    elif command == "--version":
+        print(f"metarl {metadata.version('metarl-lab')}")
+    elif not command:
+        raise UsageError(f"Name a command.\n\n{_usage()}")
+    else:
+        from metarl.recipes.options import suggest
+
+        hint = suggest(command, COMMANDS) or f" The commands are {', '.join(COMMANDS)}."
+        raise UsageError(f"There is no command {command}.{hint}")
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"usage: metarl COMMAND [OPTIONS]\n\n{commands}\n\n"
+        "`metarl COMMAND --help` shows its options. To start: metarl train maml-trpo navigation"
+    )
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UsageError | RunError | OSError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
+        "Set METARL_TRACEBACK=1 for the traceback."
+    )

@@ -1,0 +1,98 @@
+"""Command lines from settings models: tyro parses and writes the help, pydantic validates.
+
+Tyro sees a mirror of the model in which every value is text and may be left out. So only what
+was typed overrides a preset, and a bad value gets the same message as in a file.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, TypedDict, cast
+
+import tyro
+from pydantic import BaseModel
+
+from metarl.core.errors import UsageError
+from metarl.recipes.options import (
+    SHORTHANDS,
+    Layer,
+    Option,
+    flatten,
+    options,
+    spell,
+    suggest_option,
+)
+
+_METAVARS = {"integer": "N", "number": "X", "boolean": "[true|false]", "string": "TEXT"}
+
+
+def parse(
+    model: type[BaseModel], command: str, argv: Sequence[str], positionals: Sequence[str] = ()
+) -> Layer:
+    """Return the options that `argv` gives, by dotted name, still as text."""
+    known = options(model)
+    flags = {name: option for name, option in known.items() if name not in positionals}
+    typed, extra = tyro.cli(
+        _mirror(model, positionals),
+        prog=f"metarl {command}",
+        description=model.__doc__,
+        args=list(_spelled_out(argv, flags, command)),
+        return_unknown_args=True,
+    )
+    if extra:
+        raise UsageError(f"Unexpected argument {extra[0]}. See `metarl {command} --help`.")
+    return {
+        name: None if known[name].optional and value in ("None", "none") else value
+        for name, value in flatten(typed).items()
+    }
+
+
+def _spelled_out(argv: Sequence[str], flags: dict[str, Option], command: str) -> Iterator[str]:
+    """Refuse unknown flags, expand shorthands, and give a bare boolean flag its value."""
+    for word, following in zip(argv, [*argv[1:], "--"], strict=False):
+        if not word.startswith("--") or word == "--help":
+            yield word
+            continue
+        typed, equals, value = word.partition("=")
+        name = typed[2:].replace("-", "_")
+        name = SHORTHANDS.get(name, name)
+        if name not in flags:
+            hint = suggest_option(_flag(typed[2:]), map(_flag, flags))
+            hint = hint or f" See `metarl {command} --help`."
+            raise UsageError(f"There is no option {typed}.{hint}")
+        option = flags[name]
+        if equals:
+            yield f"{_flag(name)}={value}"
+        elif option.kind == "boolean" and following.lower() not in ("true", "false"):
+            yield f"{_flag(name)}=true"
+        elif following.startswith("--") and not option.many:
+            raise UsageError(f"{typed} needs a value: {option.allowed}.")
+        else:
+            yield _flag(name)
+
+
+def _mirror(model: type[BaseModel], positionals: Sequence[str] = ()) -> Any:
+    """Return a `TypedDict` with the model's fields and help."""
+    known = options(model)
+    fields: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        name = field.alias or name
+        if name not in known:
+            fields[name] = _mirror(cast(type[BaseModel], field.annotation))
+            continue
+        option = known[name]
+        metavar = f"{{{','.join(option.choices)}}}" if option.choices else _METAVARS[option.kind]
+        if name in positionals:
+            metavar = name.upper()
+        argument = tyro.conf.arg(
+            metavar=f"{metavar} ..." if option.many else metavar,
+            help=option.help,
+            help_behavior_hint="" if option.default is None else f"({spell(option.default)})",
+        )
+        marks = (argument, tyro.conf.Positional) if name in positionals else (argument,)
+        fields[name] = Annotated[(list[str] if option.many else str, *marks)]
+    mirror = cast(Any, TypedDict)(model.__name__, fields, total=False)
+    mirror.__doc__ = model.__doc__
+    return mirror
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -1,0 +1,177 @@
+"""Train, resume, evaluate and load runs. The command line is a thin layer over these.
+
+Torch is imported only once the settings are known to be good.
+"""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from metarl.core.errors import UsageError
+from metarl.recipes import config_file, sources
+from metarl.recipes.options import Layer, flatten, validate
+from metarl.recipes.references import name_of
+from metarl.recipes.resolve import CODE_OPTIONS, resolve
+from metarl.recipes.settings import Settings
+from metarl.run.folder import RunFolder
+from metarl.run.metrics_log import MetricsLog
+from metarl.run.result import FewShotResult
+
+if TYPE_CHECKING:
+    from metarl.recipes.families import TaskSource
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. Each property reads the folder as it is now."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def settings(self) -> Settings:
+        """The fully resolved settings."""
+        return config_file.stored(RunFolder(self.path).config)
+
+    @property
+    def metrics(self) -> list[dict[str, float]]:
+        """One dictionary for each iteration."""
+        return MetricsLog(RunFolder(self.path).metrics).read()
+
+    @property
+    def evaluation(self) -> FewShotResult | None:
+        """The evaluation at the end of training, if there was one."""
+        folder = RunFolder(self.path)
+        if not folder.evaluation.exists():
+            return None
+        return FewShotResult.read(folder.evaluation, folder.plot if folder.plot.exists() else None)
+
+
+def train(
+    algorithm: str | None = None,
+    tasks: "TaskSource | None" = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    config: str | PathLike[str] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Train `algorithm` on `tasks` in a new run folder.
+
+    `tasks` is a name as on the command line, or an environment, its class or its factory.
+    `settings` override the presets and the `config` file: `seed=1`, `batch={"tasks": 10}`,
+    `inner="ppo"`. A `config` file that names the algorithm and the tasks can stand in for both.
+    """
+    recorded = None if tasks is None else sources.record(tasks)
+    file = None if config is None else Path(config)
+    resolved = resolve(algorithm, recorded, file, _with_code_named(flatten(settings)))
+    source = sources.recall(resolved.tasks) if tasks is None or isinstance(tasks, str) else tasks
+    folder = None if out is None else RunFolder(Path(out))
+    if folder is not None:
+        folder.require_empty()
+
+    from metarl.recipes.session import Session
+
+    with ExitStack() as resources:
+        session = Session(resolved, source, resources)
+        session.prepare()
+        folder = folder or RunFolder.fresh(resolved.algorithm, sources.short_name(resolved.tasks))
+        run = Run(folder.path.absolute())
+        with folder.locked():
+            folder.require_empty()
+            sources.remember(run.path, resolved.tasks, source)
+            session.train(folder, progress)
+    return run
+
+
+def resume(
+    run: str | PathLike[str],
+    iterations: int | None = None,
+    *,
+    family: "TaskSource | None" = None,
+    progress: bool = True,
+) -> Run:
+    """Continue a run from its checkpoint, up to a new total of `iterations` if one is given.
+
+    `family` stands in for recorded tasks that this process cannot find.
+    """
+    folder = RunFolder.existing(Path(run))
+    resumed = Run(folder.path.absolute())
+    with folder.locked(), ExitStack() as resources:
+        settings = _changed(resumed.settings, {"iterations": iterations})
+        source = sources.recall(settings.tasks, resumed.path) if family is None else family
+
+        from metarl.recipes.session import Session
+
+        session = Session(settings, source, resources)
+        if (done := session.restore(folder)) > settings.iterations:
+            raise UsageError(
+                f"{folder.path} is already at iteration {done}. `iterations` is the total, so "
+                f"it must be at least {done}, not {settings.iterations}."
+            )
+        session.prepare()
+        sources.remember(resumed.path, settings.tasks, source)
+        session.train(folder, progress)
+    return resumed
+
+
+def evaluate(
+    run: str | PathLike[str],
+    *,
+    steps: int | None = None,
+    tasks: int | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    rate_decay: float | None = None,
+    rate_floor: float | None = None,
+    family: "TaskSource | None" = None,
+) -> FewShotResult:
+    """Measure how the run's checkpoint adapts to test tasks. Defaults are the run's own.
+
+    `tasks` is how many there are; `family` is where they come from, if not the run's own source.
+    """
+    folder = RunFolder.existing(Path(run))
+    changes = {
+        "eval.steps": steps,
+        "eval.tasks": tasks,
+        "eval.episodes": episodes,
+        "eval.rate_decay": rate_decay,
+        "eval.rate_floor": rate_floor,
+    }
+    settings = _changed(config_file.stored(folder.config), changes)
+    evaluation_seed = _changed(settings, {"seed": seed}).seed
+    source = sources.recall(settings.tasks, folder.path) if family is None else family
+
+    from metarl.recipes.session import Session
+
+    with ExitStack() as resources:
+        session = Session(settings, source, resources, evaluation_seed)
+        session.restore(folder)
+        return session.keep(session.evaluate(), folder)
+
+
+def load(run: str | PathLike[str]) -> Run:
+    """Return an earlier run, to read its settings and results. Its tasks are not needed."""
+    folder = RunFolder.existing(Path(run))
+    config_file.stored(folder.config)
+    return Run(folder.path.absolute())
+
+
+def _changed(settings: Settings, changes: Layer) -> Settings:
+    given = {name: value for name, value in changes.items() if value is not None}
+    return validate(Settings, flatten(settings.model_dump()) | given)
+
+
+def _with_code_named(layer: Layer) -> Layer:
+    """Replace functions and classes by references, which a settings file can hold."""
+    names = {key: name_of(layer[key]) for key in CODE_OPTIONS if callable(layer.get(key))}
+    for key, name in names.items():
+        if name is None:
+            raise UsageError(
+                f"{key} must be defined at the top level of a file, so that the run can resume."
+            )
+    return layer | names

@@ -1,0 +1,53 @@
+"""Settings as TOML: a user's file, and the fully resolved one in a run folder."""
+
+import tomllib
+from pathlib import Path
+
+import tomli_w
+
+from metarl.core.errors import UsageError
+from metarl.recipes.options import Layer, flatten, options, validate
+from metarl.recipes.settings import Settings
+
+FORMAT = 1
+
+_UNSET = {name: None for name, option in options(Settings).items() if option.optional}
+_PLACEHOLDERS = {"algorithm": "", "tasks": ""}
+
+
+def read(path: Path) -> Layer:
+    """Return the values in a settings file, each checked on its own.
+
+    TOML cannot spell `None`. A file with a `format` is complete, so what it leaves out is unset,
+    whatever a preset says.
+    """
+    try:
+        layer = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"The settings file {path} is not valid TOML: {error}.") from None
+    if "format" in layer:
+        if (found := layer.pop("format")) != FORMAT:
+            raise UsageError(
+                f"{path} has format {found!r}, and this version of metarl reads format {FORMAT}. "
+                "Use the version that wrote it, or a later one."
+            )
+        layer = _UNSET | layer
+    try:
+        validate(Settings, _PLACEHOLDERS | layer)
+    except UsageError as error:
+        raise UsageError(f"In {path}: {error}") from None
+    return layer
+
+
+def stored(path: Path) -> Settings:
+    """Return a run's settings as they were written, without consulting any preset."""
+    return validate(Settings, read(path))
+
+
+def dumps(settings: Settings) -> str:
+    """Return the text of a run folder's settings file."""
+    return tomli_w.dumps({"format": FORMAT, **settings.model_dump(exclude_none=True)})

@@ -1,0 +1,108 @@
+"""From an algorithm's name, a task source, a file and flags to one checked `Settings`."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from metarl.core.errors import UsageError
+from metarl.recipes import config_file as files
+from metarl.recipes.checks import check
+from metarl.recipes.options import Layer, flatten, suggest, validate
+from metarl.recipes.references import absolute
+from metarl.recipes.settings import Settings
+
+PRESETS = Path(__file__).with_name("presets")
+
+CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule")
+"""Options that refer to a user's code."""
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A name that `train` accepts."""
+
+    summary: str
+    kind: Literal["meta", "base"]
+    settings: Mapping[str, Any]
+
+
+def algorithms() -> dict[str, Algorithm]:
+    """Return every algorithm by name."""
+    return {name: Algorithm(**table) for name, table in _read(PRESETS / "algorithms.toml").items()}
+
+
+def resolve(
+    algorithm: str | None,
+    tasks: str | None,
+    config_file: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Settings:
+    """Return the settings of a run: defaults, then presets, then the file, then `overrides`.
+
+    `overrides` is nested or has dotted keys. The file may stand in for `algorithm` and `tasks`.
+    """
+    written = {} if config_file is None else files.read(Path(config_file).expanduser())
+    named = {"algorithm": algorithm, "tasks": tasks}
+    chosen = written | flatten(overrides or {}) | {k: v for k, v in named.items() if v is not None}
+    if not all(chosen.get(key) for key in named):
+        raise UsageError(
+            "Name an algorithm and its tasks, as in `metarl train maml-trpo navigation`, "
+            "or give a settings file that has both."
+        )
+    asked = validate(Settings, chosen)
+    found = _algorithm(asked.algorithm)
+    if written.get("algorithm", asked.algorithm) != asked.algorithm:
+        raise UsageError(
+            f"{config_file} holds settings for {written['algorithm']}, not {asked.algorithm}. "
+            "Leave the algorithm out of the call, or out of the file."
+        )
+    layer = _presets(asked.algorithm, found, asked.tasks, chosen) | chosen
+    layer |= {key: absolute(layer[key]) for key in ("tasks", *CODE_OPTIONS) if layer.get(key)}
+    settings = validate(Settings, layer)
+    check(settings)
+    return settings
+
+
+def _algorithm(name: str) -> Algorithm:
+    known = algorithms()
+    if name not in known:
+        raise UsageError(
+            f"There is no algorithm {name}.{suggest(name, known)} `metarl list` shows them all."
+        )
+    return known[name]
+
+
+def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Layer:
+    """Return all that the shipped files say about this algorithm on these tasks."""
+    shipped = {path.stem: path for path in (PRESETS / "tasks").glob("*.toml")}
+    tuned = _read(shipped[tasks]) if tasks in shipped else {}
+    general = _table(_read(PRESETS / "kinds.toml"), algorithm.kind) | _table(tuned, algorithm.kind)
+    specific = flatten(algorithm.settings) | _table(tuned, "algorithm", name)
+
+    own = flatten(Settings(algorithm=name, tasks=tasks).model_dump()) | general | specific
+    methods = {
+        side: chosen.get(f"{side}.method", own[f"{side}.method"]) for side in ("inner", "outer")
+    }
+    if algorithm.kind == "base" and any(own[f"{s}.method"] != m for s, m in methods.items()):
+        raise UsageError(
+            f"{name} is a base algorithm, so its methods are fixed. To combine methods, train "
+            f"`maml --inner {methods['inner']} --outer {methods['outer']}`."
+        )
+
+    implied: Layer = {}
+    for source in (_read(PRESETS / "methods.toml"), tuned if algorithm.kind == "meta" else {}):
+        for side, method in methods.items():
+            implied |= flatten({side: _table(source, side, method)})
+    return general | implied | specific
+
+
+def _table(tables: Mapping[str, Any], *path: str) -> Layer:
+    for key in path:
+        tables = tables.get(key, {})
+    return flatten(tables)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8"))

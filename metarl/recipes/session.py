@@ -1,0 +1,185 @@
+"""One process's work on a run: its learner and evaluator, wired to the folder and trackers."""
+
+import dataclasses
+import logging
+import shlex
+import zlib
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from metarl.core.errors import UsageError
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Family
+from metarl.recipes import config_file, sources
+from metarl.recipes.build import build_learner, build_sampler
+from metarl.recipes.families import TaskSource, open_family
+from metarl.recipes.settings import Settings
+from metarl.run.checkpoint import Checkpoint
+from metarl.run.few_shot import Evaluator
+from metarl.run.folder import RunFolder, write_text
+from metarl.run.interrupts import Interrupted
+from metarl.run.metrics_log import MetricsLog
+from metarl.run.progress import show_progress
+from metarl.run.result import FewShotResult
+from metarl.run.tensorboard_tracker import TensorBoardTracker, require_tensorboard
+from metarl.run.trainer import Tracker, Trainer
+from metarl.run.wandb_tracker import WandbTracker
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    """A learner with its settings. `resources` closes the environments that it opens."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        source: TaskSource,
+        resources: ExitStack,
+        evaluation_seed: int | None = None,
+    ) -> None:
+        self.settings = settings
+        self._source = source
+        self._resources = resources
+        self._evaluation_seed = settings.seed if evaluation_seed is None else evaluation_seed
+        self._tasks = sources.record(source)
+        self._title = f"{settings.algorithm} on {sources.short_name(self._tasks)}"
+        self._iteration = 0
+        self._learner = build_learner(settings, self._open_family())
+
+    def restore(self, folder: RunFolder) -> int:
+        """Load the folder's checkpoint, and return its iteration."""
+        saved = Checkpoint.load(folder.checkpoint)
+        if saved.algorithm != self.settings.algorithm:
+            raise UsageError(
+                f"The checkpoint in {folder.path} is from {saved.algorithm} on {saved.tasks}, "
+                f"but {folder.config.name} names {self.settings.algorithm}."
+            )
+        if saved.tasks != self.settings.tasks:
+            _log.warning("The checkpoint was trained on %s, not %s.", saved.tasks, self._tasks)
+        try:
+            self._learner.load_state_dict(saved.learner)
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise UsageError(
+                f"The checkpoint in {folder.path} does not fit its settings and tasks: {error}"
+            ) from error
+        self._iteration = saved.iteration
+        return saved.iteration
+
+    def prepare(self) -> None:
+        """Raise now whatever would refuse the run later, before anything is written."""
+        if self.settings.tensorboard:
+            require_tensorboard()
+        if self.settings.eval.final or self.settings.eval.every:
+            _ = self._evaluator
+
+    def train(self, folder: RunFolder, progress: bool) -> None:
+        """Train in a locked folder up to `settings.iterations`, then evaluate."""
+        try:
+            self._train(folder, progress)
+        except KeyboardInterrupt as interrupt:
+            stop = interrupt if isinstance(interrupt, Interrupted) else Interrupted("Stopped.")
+            hint = f"Continue with: metarl resume {shlex.quote(str(folder.path))}"
+            raise Interrupted(f"{stop} {hint}", stop.signal_number) from None
+
+    def evaluate(self) -> FewShotResult:
+        """Measure adaptation from the learner's current parameters."""
+        options = self.settings.eval
+        result = self._evaluator(self._learner.few_shot(options.rate_decay, options.rate_floor))
+        about = {
+            "algorithm": self.settings.algorithm,
+            "tasks": self._tasks,
+            "iteration": self._iteration,
+            "seed": self._evaluation_seed,
+            "rate_decay": options.rate_decay,
+            "rate_floor": options.rate_floor,
+        }
+        return dataclasses.replace(result, run=about)
+
+    def keep(self, result: FewShotResult, folder: RunFolder) -> FewShotResult:
+        """Store an extra evaluation beside training's own, if the folder can be written to."""
+        digest = zlib.crc32(result.to_json().encode())
+        stem = folder.evaluations / f"iteration-{self._iteration}-{digest:08x}"
+        try:
+            folder.evaluations.mkdir(exist_ok=True)
+            return self._store(result, stem.with_suffix(".json"), stem.with_suffix(".png"))
+        except OSError as error:
+            _log.warning("No plot was written to %s: %s.", folder.path, error.strerror)
+            return result
+
+    def _train(self, folder: RunFolder, progress: bool) -> None:
+        settings, total = self.settings, self.settings.iterations
+        trainer = Trainer(
+            self._learner,
+            folder,
+            settings.algorithm,
+            settings.tasks,
+            iteration=self._iteration,
+            checkpoint_every=settings.checkpoint.every,
+            evaluate_every=settings.eval.every,
+            evaluate=lambda: self.evaluate().metrics(),
+        )
+        if not folder.checkpoint.exists():
+            folder.record_versions()
+            trainer.save()
+        write_text(folder.config, config_file.dumps(settings))
+        MetricsLog(folder.metrics).truncate(self._iteration)
+        if self._iteration < total:
+            folder.evaluation.unlink(missing_ok=True)
+            folder.plot.unlink(missing_ok=True)
+
+        with ExitStack() as services:
+            trackers = self._open_trackers(folder, services)
+            with ExitStack() as display:
+                listeners = [tracker.log for tracker in trackers]
+                if progress:
+                    title = f"Training {self._title} in {folder.path}"
+                    report = display.enter_context(show_progress(title, self._iteration, total))
+                    listeners.append(report)
+                trainer.run(total, listeners)
+            self._iteration = trainer.iteration
+            if settings.eval.final:
+                result = self._store(self.evaluate(), folder.evaluation, folder.plot)
+                metrics = {"env_steps": _env_steps(folder), **result.metrics()}
+                for tracker in trackers:
+                    tracker.log_evaluation(metrics, folder.plot)
+
+    def _open_trackers(self, folder: RunFolder, services: ExitStack) -> list[Tracker]:
+        settings, root = self.settings, folder.config.parent
+        trackers: list[Tracker] = []
+        if settings.wandb.project:
+            config, options = settings.model_dump(mode="json"), settings.wandb.model_dump()
+            trackers.append(services.enter_context(WandbTracker(root, config, **options)))
+        if settings.tensorboard:
+            trackers.append(services.enter_context(TensorBoardTracker(root, _env_steps(folder))))
+        return trackers
+
+    def _store(self, result: FewShotResult, numbers: Path, plot: Path) -> FewShotResult:
+        from metarl.run.plots import save_adaptation_plot
+
+        write_text(numbers, result.to_json() + "\n")
+        save_adaptation_plot(result, self._title, plot)
+        return dataclasses.replace(result, plot=plot)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        options = self.settings.eval
+        return Evaluator(
+            build_sampler(self.settings, self._open_family()),
+            Seed(self._evaluation_seed).child("evaluation"),
+            steps=options.steps,
+            tasks=options.tasks,
+            episodes=options.episodes,
+            chunk=self.settings.batch.chunk,
+        )
+
+    def _open_family(self) -> Family:
+        family = open_family(self._source, Seed(self.settings.seed).child("construction"))
+        self._resources.callback(family.close)
+        return family
+
+
+def _env_steps(folder: RunFolder) -> int:
+    lines = MetricsLog(folder.metrics).read()
+    return int(lines[-1]["env_steps"]) if lines else 0

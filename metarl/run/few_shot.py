@@ -1,0 +1,85 @@
+"""The one evaluator: the return on test tasks after each adaptation step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from metarl.core.errors import RunError, UsageError
+from metarl.core.protocols import FewShot
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Floats, Task
+from metarl.run.result import FewShotResult
+from metarl.sampling.episodes import EpisodeSampler
+from metarl.sampling.guard import reported
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """Measures a `FewShot` method. Every call uses the same tasks and the same noise."""
+
+    sampler: EpisodeSampler
+    """Over a family instance that training does not use."""
+    seed: Seed
+    steps: int
+    tasks: int
+    episodes: int
+    chunk: int
+    """About how many environment steps are held at once. One task is the least."""
+
+    def __post_init__(self) -> None:
+        if self.steps and not self.sampler.family.has_tasks:
+            raise UsageError(
+                f"This environment has no tasks to adapt to, so it cannot be evaluated after "
+                f"{self.steps} adaptation steps. Ask for 0 steps, or give it sample_tasks and "
+                "set_task."
+            )
+
+    def __call__(self, method: FewShot[Any]) -> FewShotResult:
+        family = self.sampler.family
+        with reported("Sampling test tasks"):
+            tasks = list(family.sample_test_tasks(self.tasks, self.seed.child("tasks").rng()))
+        if len(tasks) != self.tasks:
+            raise RunError(f"Asked for {self.tasks} test tasks, the family gave {len(tasks)}.")
+        seeds = self.seed.child("task").split(self.tasks)
+        size = max(1, self.chunk // (self.episodes * self.sampler.horizon))
+        groups = [slice(start, start + size) for start in range(0, self.tasks, size)]
+        returns, success = np.concatenate(
+            [self._adapt(method, tasks[group], seeds[group]) for group in groups], axis=2
+        )
+        mean, margin = returns.mean(1), _margin(returns)
+        return FewShotResult(
+            returns=mean.tolist(),
+            low=(mean - margin).tolist(),
+            high=(mean + margin).tolist(),
+            success=None if np.isnan(success).all() else np.nan_to_num(success).mean(1).tolist(),
+            task_returns=returns.tolist(),
+            episodes=self.episodes,
+            has_tasks=family.has_tasks,
+            held_out=family.has_tasks and family.held_out,
+        )
+
+    def _adapt(self, method: FewShot[Any], tasks: Sequence[Task], seeds: Sequence[Seed]) -> Floats:
+        """Return returns and success rates, `[2, step, task]`, with NaN for no word of success."""
+        scores = np.full((2, self.steps + 1, len(tasks)), np.nan)
+        state = method.start([seed.child("method") for seed in seeds])
+        for step in range(self.steps + 1):
+            noise = [seed.child("episodes", step) for seed in seeds]
+            rollouts = self.sampler.collect(method.actor(state), tasks, noise, self.episodes)
+            scores[0, step] = rollouts.mean_returns().tolist()
+            if (rates := rollouts.success_rates()) is not None:
+                scores[1, step] = rates.tolist()
+            if step < self.steps:
+                state = method.update(state, rollouts)
+            del rollouts
+        return scores
+
+
+def _margin(returns: Floats) -> Floats:
+    """Return half the width of Student's 95% interval for the mean of each row."""
+    steps, tasks = returns.shape
+    if tasks == 1:
+        return np.zeros(steps)
+    return np.asarray(stdtrit(tasks - 1, 0.975) * returns.std(1, ddof=1) / np.sqrt(tasks))

@@ -1,0 +1,126 @@
+"""The run folder: where each file lives, who may write there, and writes that cannot tear."""
+
+import itertools
+import json
+import os
+import platform
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from metarl.core.errors import UsageError
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    """The files of one run. None records the folder's own path, so it can be moved."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self._root = self.path.absolute()
+        self.config = self._root / "config.toml"
+        self.metrics = self._root / "metrics.jsonl"
+        self.checkpoint = self._root / "checkpoint.pt"
+        self.versions = self._root / "versions.json"
+        self.evaluation = self._root / "evaluation.json"
+        self.plot = self._root / "adaptation.png"
+        self.evaluations = self._root / "evaluations"
+
+    @classmethod
+    def existing(cls, path: str | Path) -> "RunFolder":
+        """Return the folder of an earlier run."""
+        folder = cls(path)
+        if not os.path.isfile(folder.config):
+            why = f"it has no {folder.config.name}" if os.path.exists(path) else "it does not exist"
+            raise UsageError(f"{path} is not a run folder: {why}.")
+        return folder
+
+    @classmethod
+    def fresh(cls, *names: str) -> "RunFolder":
+        """Make a folder under `runs` that no other process has, named after `names`."""
+        words = "-".join([*names, time.strftime("%Y%m%d-%H%M%S")])
+        stem = re.sub(r"[^\w.]+", "-", words)
+        with _writable(Path("runs")):
+            Path("runs").mkdir(exist_ok=True)
+            for attempt in itertools.count(1):
+                path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    continue
+                break
+        return cls(path)
+
+    def require_empty(self) -> None:
+        """Refuse a path that holds anything."""
+        with _writable(self.path):
+            if self._root.exists() and (
+                not self._root.is_dir() or any(p.name != _LOCK for p in self._root.iterdir())
+            ):
+                hint = ", or continue that run with `metarl resume`" if self.config.exists() else ""
+                raise UsageError(
+                    f"{self.path} already exists and is not an empty folder. "
+                    f"Choose another --out{hint}."
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only process that trains here. The lock ends with the process, however it ends."""
+        lock = filelock.FileLock(self._root / _LOCK, timeout=0)
+        with _writable(self.path):
+            self._root.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise UsageError(
+                    f"Another process is training in {self.path}. Stop it, or wait for it to end."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def record_versions(self) -> None:
+        """Store the versions of Python and of every installed package."""
+        packages = {dist.name: dist.version for dist in reversed(list(metadata.distributions()))}
+        versions = {
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "packages": {name: packages[name] for name in sorted(filter(None, packages))},
+        }
+        write_text(self.versions, json.dumps(versions, indent=2) + "\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a text file atomically."""
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def _writable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
