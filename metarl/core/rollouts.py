@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -116,15 +116,6 @@ class Rollouts:
         keys = rng.random(rows * length) + ~self.mask.flatten(1).cpu().numpy()
         order = np.argpartition(keys, wanted, axis=1)[:, :wanted]
         return self._steps_at(torch.as_tensor(np.sort(order), device=self.mask.device))
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        """Return the tasks of all `parts`, in order."""
-        first = parts[0]
-        if len(parts) == 1:
-            return first
-        names = first._tensors()
-        return first.replace(**{n: torch.cat([getattr(p, n) for p in parts]) for n in names})
 
     def _most_steps(self) -> int:
         return int(self.mask.flatten(1).sum(1).max())

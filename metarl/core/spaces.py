@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl.core.errors import UsageError
-from metarl.core.tasks import Floats
+from metarl.core.tasks import Flags, Floats
 
 _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
 
@@ -20,8 +20,9 @@ class Interval:
     high: Floats
 
     @property
-    def bounded(self) -> bool:
-        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+    def bounded(self) -> Flags:
+        """Which columns have both bounds. The largest float32 is a common way to write none."""
+        return np.maximum(np.abs(self.low), np.abs(self.high)) < 1e30
 
 
 @dataclass(frozen=True)

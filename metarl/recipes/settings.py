@@ -74,7 +74,7 @@ class Preprocess(Section):
     observation_clip: Positive = 10.0
     """Bound on standardised observations."""
     normalize_rewards: bool = False
-    """Divide rewards by the running standard deviation of the discounted return."""
+    """Divide rewards by the running root mean square of the discounted return."""
     reward_scale: Positive = 1.0
     """Factor on rewards."""
     reward_clip: NonNegative = 0.0

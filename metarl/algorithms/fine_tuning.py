@@ -1,0 +1,63 @@
+"""Adapting a policy's parameters to each task, in meta-training and at test time alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from metarl.algorithms.advantages import Advantages
+from metarl.algorithms.preprocess import Preprocess
+from metarl.core.protocols import Actor, Adaptation, Params
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.steps.chunks import split
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Estimate advantages on each task's rollouts, then take one inner step on them."""
+
+    advantages: Advantages
+    adaptation: Adaptation
+    chunk: int = 100_000
+
+    @torch.no_grad()
+    def __call__(self, params: Params, rollouts: Rollouts) -> tuple[Params, Rollouts]:
+        """Return the adapted parameters, and the rollouts with the advantages that were used."""
+        support = self.advantages(params, rollouts).rollouts
+        runs = split(len(params), support.mask.numel(), self.chunk, params.device)
+        if len(runs) == 1:
+            return self.adaptation(params, support), support
+        return torch.cat(
+            [self.adaptation(params[run], support.tasks(run)) for run in runs]
+        ), support
+
+
+class Tuned(NamedTuple):
+    params: Params
+    steps: int
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """The `FewShot` of gradient-based methods. Step k moves `max(decay^k, floor)` of its way."""
+
+    policy: NetworkPolicy
+    params: Params
+    preprocess: Preprocess
+    adapter: Adapter
+    decay: float = 1.0
+    floor: float = 0.0
+
+    def start(self, seeds: Sequence[Seed]) -> Tuned:
+        return Tuned(self.params.expand(len(seeds), -1), 0)
+
+    def update(self, state: Tuned, rollouts: Rollouts) -> Tuned:
+        adapted, _ = self.adapter(state.params, self.preprocess(rollouts))
+        share = max(self.decay**state.steps, self.floor)
+        return Tuned(state.params.lerp(adapted, share), state.steps + 1)
+
+    def actor(self, state: Tuned) -> Actor:
+        return PolicyActor(self.policy, state.params, self.preprocess.see)

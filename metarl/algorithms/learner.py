@@ -1,0 +1,109 @@
+"""What every policy-gradient learner keeps between iterations, and does around each one."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+
+from metarl.algorithms.fine_tuning import Adapter, FineTuning
+from metarl.algorithms.preprocess import Preprocess
+from metarl.core.errors import RunError
+from metarl.core.problem import StepState, Update
+from metarl.core.protocols import Actor, Metrics, Params
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+from metarl.nets.policies import NetworkPolicy, PolicyActor
+
+
+@dataclass(kw_only=True)
+class PolicyLearner(ABC):
+    """A `Learner` of one row of parameters. Subclasses say how to collect data and learn."""
+
+    policy: NetworkPolicy
+    params: Params
+    seed: Seed
+    adapter: Adapter
+    preprocess: Preprocess = field(default_factory=Preprocess)
+    parameter_noise: float = 0.0
+
+    state: StepState = field(default_factory=dict, init=False)
+    iteration: int = field(default=0, init=False)
+    env_steps: int = field(default=0, init=False)
+    _collected: list[Rollouts] = field(default_factory=list, init=False)
+    _sampling_time: float = field(default=0.0, init=False)
+
+    @abstractmethod
+    def learn(self, params: Params) -> Update:
+        """Collect this iteration's rollouts, starting from `params`, and improve on them."""
+
+    def iterate(self) -> Metrics:
+        started, self._sampling_time, self._collected = time.perf_counter(), 0.0, []
+        self.iteration += 1
+        # The noise stays fixed from sampling through the update, so the rollouts are on-policy
+        # and the change is a step on the mean parameters (Plappert et al. 2018).
+        start = self.params + self._noise() if self.parameter_noise else self.params
+        params, self.state, metrics = self.learn(start)
+        if not params.isfinite().all():
+            raise RunError("The update diverged: the parameters are not finite. Lower the rate.")
+        self.params = self.params + (params - start) if self.parameter_noise else params
+        for raw in self._collected:
+            self.env_steps += raw.steps
+            self.preprocess = self.preprocess.after_observations(raw)
+        self._collected = []
+        update_time = time.perf_counter() - started - self._sampling_time
+        times = {"time/sampling": self._sampling_time, "time/update": update_time}
+        return {"env_steps": self.env_steps} | metrics | times
+
+    def stream(self, purpose: str) -> Seed:
+        """Return this iteration's random stream for "tasks", "sampling" or "update"."""
+        return self.seed.child(purpose, self.iteration)
+
+    @contextmanager
+    def sampling(self, params: Params) -> Iterator[Actor]:
+        """Give the actor for `params`, and count the time inside as sampling."""
+        started = time.perf_counter()
+        yield PolicyActor(self.policy, params, self.preprocess.see)
+        self._sampling_time += time.perf_counter() - started
+
+    def accept(self, raw: Rollouts) -> Rollouts:
+        """Count `raw` as training experience, and return it preprocessed."""
+        self._collected.append(raw)
+        self.preprocess = self.preprocess.after_rewards(raw)
+        return self.preprocess(raw)
+
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
+        """Return test-time adaptation from the current parameters."""
+        return FineTuning(
+            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "iteration": self.iteration,
+            "env_steps": self.env_steps,
+            "params": self.params,
+            "step": dict(self.state),
+            "preprocess": self.preprocess.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["params"].shape != self.params.shape:
+            raise RunError(
+                f"The checkpoint has {state['params'].numel()} parameters, but these settings and "
+                f"spaces give {self.params.numel()}. Restore the run's networks and environment."
+            )
+        state = tree_map_only(torch.Tensor, lambda x: x.to(self.params.device), dict(state))
+        self.iteration, self.env_steps = state["iteration"], state["env_steps"]
+        self.params, self.state = state["params"], state["step"]
+        self.preprocess = self.preprocess.loaded(state["preprocess"])
+
+    def _noise(self) -> Params:
+        noise = np.zeros(self.params.shape)
+        noise[0, : self.policy.size] = self.stream("noise").rng().standard_normal(self.policy.size)
+        return self.parameter_noise * torch.as_tensor(noise).to(self.params)

@@ -1,0 +1,71 @@
+"""What a learner sees of raw observations and rewards."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from metarl.core.rollouts import Rollouts
+from metarl.losses.returns import discounted
+from metarl.sampling.normalizer import Moments
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Fixed transforms. Learning from data gives a new value, so an evaluation cannot change them.
+
+    `observations` and `returns` hold running moments, or `None` where that normalisation is off.
+    """
+
+    observations: Moments | None = None
+    observation_clip: float = 10.0
+    returns: Moments | None = None
+    discount: float = 0.99
+    reward_scale: float = 1.0
+    reward_clip: float = 0.0
+
+    def see(self, observations: Tensor) -> Tensor:
+        """Return clip((observations - mean) / std)."""
+        if self.observations is None:
+            return observations
+        mean, std = self._mean_and_std
+        return ((observations - mean) / std).clamp_(-self.observation_clip, self.observation_clip)
+
+    def __call__(self, raw: Rollouts) -> Rollouts:
+        rewards = raw.rewards * self.reward_scale
+        if self.returns is not None:
+            rewards = rewards / (self.returns.variance + self.returns.mean**2 + 1e-8).sqrt().item()
+        if self.reward_clip:
+            rewards = rewards.clamp(-self.reward_clip, self.reward_clip)
+        following = None if raw.next_observations is None else self.see(raw.next_observations)
+        seen = self.see(raw.observations)
+        return raw.replace(observations=seen, next_observations=following, rewards=rewards)
+
+    def after_observations(self, raw: Rollouts) -> Self:
+        """Learn from `raw`. Call it after the update, which must see what the actor saw."""
+        if self.observations is None:
+            return self
+        return replace(self, observations=self.observations.including(raw.observations[raw.mask]))
+
+    def after_rewards(self, raw: Rollouts) -> Self:
+        """Learn the size of the discounted return from `raw`."""
+        if self.returns is None:
+            return self
+        returns = discounted(raw.rewards, self.discount, raw.last)[raw.mask]
+        return replace(self, returns=self.returns.including(returns.unsqueeze(1)))
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {"observations": self.observations, "returns": self.returns}
+        return {name: value._asdict() for name, value in moments.items() if value is not None}
+
+    def loaded(self, state: dict[str, Any]) -> Self:
+        moments: dict[str, Any] = {name: Moments(**value) for name, value in state.items()}
+        return replace(self, **moments)
+
+    @cached_property
+    def _mean_and_std(self) -> tuple[Tensor, Tensor]:
+        assert self.observations is not None
+        _, mean, variance = self.observations
+        return mean.float(), torch.sqrt(variance + 1e-8).float()

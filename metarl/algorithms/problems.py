@@ -1,0 +1,86 @@
+"""Problems on one batch of rollouts: improving a policy, fitting values, or both."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.core.masked import count
+from metarl.core.problem import Evaluation, LinearMap, Problem
+from metarl.core.protocols import Distribution, Objective, Params, Policy
+from metarl.core.rollouts import Rollouts
+from metarl.losses.diagnostics import diagnose
+from metarl.losses.surrogates import mean_kl
+from metarl.steps.linear_maps import hessian
+
+
+class Deferred:
+    """An `Evaluation` that computes its KL and metrics only if asked: most minibatches don't."""
+
+    def __init__(
+        self, loss: Tensor, kl: Callable[[], Tensor], metrics: Callable[[], Mapping[str, Tensor]]
+    ) -> None:
+        self.loss, self._kl, self._metrics = loss, kl, metrics
+
+    @cached_property
+    def kl(self) -> Tensor:
+        return self._kl()
+
+    @cached_property
+    def metrics(self) -> Mapping[str, Tensor]:
+        return self._metrics()
+
+
+@dataclass(frozen=True)
+class RolloutProblem(Problem):
+    """A problem with one member for each task of its rollouts, whose units are their rows."""
+
+    rollouts: Rollouts
+
+    @property
+    def units(self) -> int:
+        return self.rollouts.mask.size(1)
+
+    @property
+    def samples(self) -> int:
+        return self.rollouts.mask.numel()
+
+    @property
+    def weight(self) -> Tensor:
+        return count(self.rollouts.mask)
+
+    def subset(self, indices: Tensor) -> Self:
+        return replace(self, rollouts=self.rollouts.episodes(indices))
+
+
+@dataclass(frozen=True)
+class PolicyProblem(RolloutProblem):
+    """Minimise an objective while the policy stays near the one that collected the rollouts."""
+
+    policy: Policy
+    objective: Objective
+    clip: float = 0.2
+    """Only for the logged clip fraction."""
+
+    def evaluate(self, params: Params) -> Evaluation:
+        pi = self.policy(params, self.rollouts)
+        return self.scores(pi, self.objective(pi, self.rollouts))
+
+    def scores(self, pi: Distribution, loss: Tensor) -> Evaluation:
+        rollouts = self.rollouts
+        return Deferred(
+            loss,
+            lambda: mean_kl(self.policy.unpack(rollouts.behaviour), pi, rollouts),
+            lambda: diagnose(pi, rollouts, self.clip),
+        )
+
+    def curvature(self, params: Params, fraction: float, rng: np.random.Generator) -> LinearMap:
+        """Return the Fisher matrix: the Hessian of KL(pi_params || pi) at pi = pi_params."""
+        sample = self.rollouts.sample(fraction, rng)
+        with torch.no_grad():
+            here = self.policy(params, sample)
+        return hessian(lambda moved: mean_kl(here, self.policy(moved, sample), sample), params)

@@ -1,0 +1,82 @@
+"""The inner update, phi = adapt(theta, support)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.algorithms.problems import PolicyProblem
+from metarl.core.problem import Step
+from metarl.core.protocols import Objective, Params, Policy
+from metarl.core.rollouts import Rollouts
+from metarl.steps.differentiable import descend
+
+Anchor = Literal["behaviour", "kl", "ratio", "reweighted"]
+"""What the objective measures the moving policy against.
+
+- `behaviour`: the distributions stored at sampling.
+- `kl`: for a KL, the policy that the adaptation starts from.
+- `ratio`: that policy for ratios too.
+- `reweighted`: likewise, and each advantage is weighted by the constant pi_theta / pi_behaviour,
+  so that the support stays usable while several outer updates move theta.
+"""
+
+
+@dataclass(frozen=True)
+class GradientAdaptation:
+    """`epochs` times phi <- phi - rate * grad objective(phi). Differentiable in theta."""
+
+    policy: Policy
+    objective: Objective
+    rate: float | Tensor = 0.1
+    """A number, or a factor for each parameter: zero freezes it, as in ANIL."""
+    learned_rates: bool = False
+    """Multiply `rate` by the row's columns after the policy's, as in Meta-SGD."""
+    epochs: int = 1
+    anchor: Anchor = "behaviour"
+    whole_episodes: bool = False
+    """Whether the objective links an episode's steps, so that a sample must keep them together."""
+
+    def __call__(self, params: Params, support: Rollouts, sample: Rollouts | None = None) -> Params:
+        """Adapt on `support`. Given a `sample` of it, only the derivative comes from the sample."""
+        phi, rest = params.tensor_split([self.policy.size], 1)
+        rate = self.rate * rest if self.learned_rates else self.rate
+        loss = partial(self._loss, self._anchored(phi, support))
+        estimate = None if sample is None else partial(self._loss, self._anchored(phi, sample))
+        for _ in range(self.epochs):
+            phi = descend(loss, phi, rate, estimate)
+        return torch.cat([phi, rest], 1) if rest.numel() else phi
+
+    def _loss(self, rollouts: Rollouts, phi: Params) -> Tensor:
+        return self.objective(self.policy(phi, rollouts), rollouts)
+
+    def _anchored(self, theta: Params, rollouts: Rollouts) -> Rollouts:
+        """The anchor is constant for the inner derivative, and live for the outer one."""
+        if self.anchor == "behaviour":
+            return rollouts
+        start = self.policy(theta, rollouts)
+        anchored = rollouts.replace(behaviour=start.pack())
+        if self.anchor == "kl":
+            return anchored
+        log_prob, advantages = start.log_prob(rollouts.actions), rollouts.advantages
+        if self.anchor == "reweighted":
+            advantages = (
+                advantages * ((log_prob.detach() - rollouts.log_prob) * rollouts.mask).exp()
+            )
+        return anchored.replace(log_prob=log_prob, advantages=advantages)
+
+
+@dataclass(frozen=True)
+class StepAdaptation:
+    """Any step as the inner optimizer, with fresh state. It is a black box: first-order only."""
+
+    policy: Policy
+    objective: Objective
+    step: Step
+
+    def __call__(self, params: Params, support: Rollouts) -> Params:
+        problem = PolicyProblem(support, self.policy, self.objective)
+        return self.step(problem, params, {}, np.random.default_rng(0)).params

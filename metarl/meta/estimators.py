@@ -1,0 +1,36 @@
+"""How the meta-gradient accounts for theta having chosen the support episodes.
+
+`maml` ignores it. `lvc` and `dice` change the inner objective so that its Hessian includes it.
+`e_maml` adds it to the outer loss, as the score function of the support times the return that the
+support led to. Using both ways would count it twice, so an estimator is one choice.
+"""
+
+from torch import Tensor
+
+from metarl.algorithms.advantages import Estimate
+from metarl.core.masked import count, masked_sum
+from metarl.core.protocols import Distribution
+from metarl.core.rollouts import Rollouts
+from metarl.losses.returns import discounted
+from metarl.losses.surrogates import log_ratio
+
+
+def sampling_credit(query: Estimate, discount: float) -> Tensor:
+    """Return each task's post-adaptation return less the other tasks' mean, `[task]`.
+
+    It uses raw returns, since centring within a task would erase it. Other tasks do not depend on
+    this one's support, so their mean is a baseline without bias. The units are the outer
+    surrogate's: per step, and divided as the task's advantages were.
+    """
+    rollouts = query.rollouts
+    returns = discounted(rollouts.rewards, discount, rollouts.last)[..., 0].mean(1)
+    others = (returns.sum() - returns) / max(len(returns) - 1, 1)
+    steps_per_episode = count(rollouts.mask) / rollouts.mask.size(1)
+    # A task whose advantages are all zero has no scale of its own.
+    scale = query.scale.clamp(min=1e-2 * query.scale.mean())
+    return (returns - others) / (steps_per_episode * scale)
+
+
+def sampling_term(pi: Distribution, support: Rollouts, credit: Tensor) -> Tensor:
+    """Return a loss with gradient -credit * sum_t grad log pi(a_t|s_t), over the whole support."""
+    return -credit * masked_sum(log_ratio(pi, support).expm1(), support.mask)

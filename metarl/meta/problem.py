@@ -1,0 +1,103 @@
+"""MAML as a `Problem`, which makes every step an outer optimizer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.algorithms.problems import Deferred, PolicyProblem
+from metarl.core.problem import Evaluation, LinearMap, Problem, combine
+from metarl.core.protocols import Params
+from metarl.core.rollouts import Rollouts
+from metarl.meta.adaptation import GradientAdaptation
+from metarl.meta.estimators import sampling_term
+from metarl.steps.linear_maps import pullback, pushforward
+
+
+@dataclass(frozen=True)
+class MetaProblem(Problem):
+    """Minimise mean_i L_i(phi_i(theta)) over theta, `[1, size]`, on frozen rollouts."""
+
+    query: PolicyProblem
+    """L_i: the outer objective on the rollouts that the adapted policies collected."""
+    supports: Sequence[Rollouts]
+    """The rollouts that each inner step used."""
+    inner: GradientAdaptation | Tensor
+    """The inner step to replay, or for first order the moves it made, `[task, step, size]`."""
+    kl_on: Literal["adapted", "initial"] = "adapted"
+    credit: Tensor | None = None
+    """Each task's weight on E-MAML's sampling term."""
+
+    def path(self, theta: Params, samples: Sequence[Rollouts] | None = None) -> list[Params]:
+        """Return phi_0 = theta, ..., phi_K as functions of theta, each `[task, size]`."""
+        path = [theta.expand(self.units, -1)]
+        for k, support in enumerate(self.supports):
+            if isinstance(self.inner, Tensor):
+                path.append(path[k] + self.inner[:, k])
+            else:
+                path.append(self.inner(path[k], support, samples[k] if samples else None))
+        return path
+
+    def evaluate(self, params: Params) -> Evaluation:
+        path = self.path(params)
+        adapted = self.query.evaluate(path[-1])
+        loss = adapted.loss
+        if self.credit is not None:
+            for phi, support in zip(path, self.supports, strict=False):
+                loss = loss + sampling_term(self.query.policy(phi, support), support, self.credit)
+        constrained = self._initial.evaluate(path[0]) if self.kl_on == "initial" else adapted
+        share = torch.full_like(loss, 1 / self.units)
+        return Deferred(
+            loss.mean(0, keepdim=True),
+            lambda: constrained.kl.mean(0, keepdim=True),
+            lambda: {name: combine(name, x, share)[None] for name, x in adapted.metrics.items()},
+        )
+
+    @torch.enable_grad()
+    def curvature(self, params: Params, fraction: float, rng: np.random.Generator) -> LinearMap:
+        """Return mean_i J_i^T F_i J_i, where J = d phi / d theta and F is the Fisher at phi.
+
+        F and the inner Hessians come from samples. The point phi is always the full batch's.
+        """
+        theta = params.detach().requires_grad_()
+        if self.kl_on == "initial":
+            phi, constrained = theta.expand(self.units, -1), self._initial
+        else:
+            phi, constrained = self.path(theta, self._samples(fraction, rng))[-1], self.query
+        fisher = constrained.curvature(phi.detach(), fraction, rng)
+        jacobian, transposed = pushforward(phi, theta), pullback(phi, theta)
+        return lambda v: transposed(fisher(jacobian(v))) / self.units
+
+    @property
+    def units(self) -> int:
+        return len(self.query.rollouts.mask)
+
+    @property
+    def samples(self) -> int:
+        return self.query.samples + sum(support.mask.numel() for support in self.supports)
+
+    @property
+    def weight(self) -> Tensor:
+        return torch.tensor([self.units], device=self.query.rollouts.mask.device)
+
+    def subset(self, indices: Tensor) -> Self:
+        return replace(
+            self,
+            query=replace(self.query, rollouts=self.query.rollouts.tasks(indices)),
+            supports=[support.tasks(indices) for support in self.supports],
+            inner=self.inner[indices] if isinstance(self.inner, Tensor) else self.inner,
+            credit=None if self.credit is None else self.credit[indices],
+        )
+
+    @property
+    def _initial(self) -> PolicyProblem:
+        """The same objective on the rollouts of the policy before adaptation."""
+        return replace(self.query, rollouts=self.supports[0]) if self.supports else self.query
+
+    def _samples(self, fraction: float, rng: np.random.Generator) -> list[Rollouts] | None:
+        if fraction == 1 or isinstance(self.inner, Tensor):
+            return None
+        return [s.sample(fraction, rng, self.inner.whole_episodes) for s in self.supports]

@@ -1,0 +1,25 @@
+"""Reptile (Nichol et al. 2018) as an outer step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from metarl.core.problem import Problem, StepState, Update, report
+from metarl.core.protocols import Params
+from metarl.meta.problem import MetaProblem
+
+
+@dataclass(frozen=True)
+class Reptile:
+    """theta += rate * mean_i(phi_i - theta). The query rollouts only serve the log."""
+
+    rate: float = 0.5
+
+    @torch.no_grad()
+    def __call__(
+        self, problem: Problem, params: Params, state: StepState, rng: np.random.Generator
+    ) -> Update:
+        assert isinstance(problem, MetaProblem)
+        moved = params.lerp(problem.path(params)[-1].mean(0, keepdim=True), self.rate)
+        return Update(moved, state, report(problem.evaluate(params), problem.evaluate(moved)))

@@ -1,0 +1,46 @@
+"""Networks that estimate a state's value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.core.protocols import Params
+from metarl.nets.mlp import MLP
+
+
+@dataclass(frozen=True)
+class ValueNetwork:
+    """V(x) = sum_i w_i V_i(x_i, t): one MLP for each component of the input.
+
+    With one component it is just that MLP. Otherwise the weights `w` end the row of parameters.
+    `t` is the last `clock` columns of the input, which every component sees.
+    """
+
+    parts: tuple[MLP, ...]
+    clock: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts) + self._weights
+
+    def init(self, rng: np.random.Generator) -> Params:
+        """Return the parameters of one member."""
+        weights = torch.ones(self._weights) / len(self.parts)
+        return torch.cat([*(part.init(rng) for part in self.parts), weights]).unsqueeze(0)
+
+    def __call__(self, params: Params, inputs: Tensor) -> Tensor:
+        """Map `[member, episode, time, feature]` to `[member, episode, time]`."""
+        if len(self.parts) == 1:
+            return self.parts[0](params, inputs).squeeze(-1)
+        *own_params, weights = params.split([*(part.size for part in self.parts), self._weights], 1)
+        widths = [part.sizes[0] - self.clock for part in self.parts]
+        *components, time = inputs.split([*widths, self.clock], -1)
+        triples = zip(self.parts, own_params, components, strict=True)
+        values = [part(own, torch.cat([component, time], -1)) for part, own, component in triples]
+        return (torch.cat(values, -1) * weights[:, None, None]).sum(-1)
+
+    @property
+    def _weights(self) -> int:
+        return len(self.parts) if len(self.parts) > 1 else 0

@@ -1,0 +1,108 @@
+"""From a network's outputs to an action distribution."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from metarl.core.protocols import Distribution, Params
+from metarl.nets.distributions import Beta, Categorical, Gaussian, Product
+
+
+class Head(ABC):
+    """Builds the distribution of some action columns."""
+
+    columns: int
+    """Action columns that it fills."""
+    inputs: int
+    """Network outputs that it reads."""
+    width: int
+    """Width of its packed distribution."""
+    size: int = 0
+    """Parameters of its own."""
+
+    def init(self) -> Tensor:
+        return torch.zeros(self.size)
+
+    def __call__(self, params: Params, outputs: Tensor) -> Distribution:
+        return self.unpack(outputs)
+
+    @abstractmethod
+    def unpack(self, packed: Tensor) -> Distribution:
+        """Invert `Distribution.pack`."""
+
+
+class GaussianHead(Head):
+    """A mean from the network, and a spread that is learned, fixed or also an output."""
+
+    def __init__(
+        self, columns: int, spread: Literal["learned", "fixed", "state"] = "learned", std: float = 1
+    ) -> None:
+        self.columns, self.width = columns, 2 * columns
+        self.inputs = 2 * columns if spread == "state" else columns
+        self.size = columns if spread == "learned" else 0
+        self.spread, self.log_std = spread, math.log(std)
+
+    def init(self) -> Tensor:
+        return torch.full((self.size,), self.log_std)
+
+    def __call__(self, params: Params, outputs: Tensor) -> Gaussian:
+        if self.spread == "state":
+            mean, offset = outputs.chunk(2, -1)
+            return Gaussian(mean, self.log_std + offset.clamp(-12, 4))
+        if self.spread == "fixed":
+            return Gaussian(outputs, outputs.new_full((self.columns,), self.log_std))
+        return Gaussian(outputs, params.view(-1, *[1] * (outputs.dim() - 2), self.columns))
+
+    def unpack(self, packed: Tensor) -> Gaussian:
+        return Gaussian(*packed.chunk(2, -1))
+
+
+class CategoricalHead(Head):
+    """A softmax over `choices`."""
+
+    def __init__(self, choices: int) -> None:
+        self.columns, self.inputs, self.width = 1, choices, choices
+
+    def unpack(self, packed: Tensor) -> Categorical:
+        return Categorical(packed.log_softmax(-1))
+
+
+class BetaHead(Head):
+    """Two concentrations for each column."""
+
+    def __init__(self, columns: int) -> None:
+        self.columns, self.inputs, self.width = columns, 2 * columns, 2 * columns
+
+    def unpack(self, packed: Tensor) -> Beta:
+        return Beta(packed)
+
+
+class ProductHead(Head):
+    """Several heads side by side, for Dict, Tuple and multi-discrete actions."""
+
+    def __init__(self, parts: Sequence[Head]) -> None:
+        self.parts = parts
+        self.columns = sum(part.columns for part in parts)
+        self.inputs = sum(part.inputs for part in parts)
+        self.width = sum(part.width for part in parts)
+        self.size = sum(part.size for part in parts)
+
+    def init(self) -> Tensor:
+        return torch.cat([part.init() for part in self.parts])
+
+    def __call__(self, params: Params, outputs: Tensor) -> Product:
+        own_params = params.split([part.size for part in self.parts], -1)
+        own_outputs = outputs.split([part.inputs for part in self.parts], -1)
+        triples = zip(self.parts, own_params, own_outputs, strict=True)
+        return self._product([part(own, output) for part, own, output in triples])
+
+    def unpack(self, packed: Tensor) -> Product:
+        pairs = zip(self.parts, packed.split([part.width for part in self.parts], -1), strict=True)
+        return self._product([part.unpack(own) for part, own in pairs])
+
+    def _product(self, distributions: Sequence[Distribution]) -> Product:
+        return Product(distributions, [part.columns for part in self.parts])

@@ -1,0 +1,34 @@
+"""The algorithms that `train` accepts by name."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+PRESETS = Path(__file__).with_name("presets")
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A name that `train` accepts."""
+
+    summary: str
+    kind: Literal["meta", "base"]
+    settings: Mapping[str, Any]
+
+
+@cache
+def algorithms() -> Mapping[str, Algorithm]:
+    """Return every algorithm by name."""
+    tables = read_preset(PRESETS / "algorithms.toml")
+    return {name: Algorithm(**table) for name, table in tables.items()}
+
+
+def is_meta(name: str) -> bool:
+    return algorithms()[name].kind == "meta"
+
+
+def read_preset(path: Path) -> dict[str, Any]:
+    return tomllib.loads(path.read_text(encoding="utf-8"))

@@ -1,0 +1,80 @@
+"""Settings that are each in range but make no sense together."""
+
+from collections.abc import Iterator
+
+from metarl.core.errors import UsageError
+from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, check_pair
+from metarl.recipes.catalogue import is_meta
+from metarl.recipes.settings import Settings
+
+
+def check(settings: Settings) -> None:
+    """Raise `UsageError` for the first conflict, naming the fix."""
+    if is_meta(settings.algorithm):
+        check_pair(settings.inner.method if settings.inner.steps else "none", settings.outer.method)
+    own = _meta if is_meta(settings.algorithm) else _base
+    for conflicts in (own, _inner, _shared):
+        for message in conflicts(settings):
+            raise UsageError(message)
+
+
+def _meta(s: Settings) -> Iterator[str]:
+    if s.inner.method == "none" and s.inner.steps:
+        yield "Inner none takes no steps. Use --inner.steps 0, or --inner vpg."
+    if s.batch.segment:
+        yield "Meta-learners adapt on whole episodes. Use --batch.horizon, not --batch.segment."
+    if s.baseline.joint:
+        yield "A meta-learner fits its baseline to each task. Use --baseline.joint false."
+    if s.outer.method == "reptile" and (s.outer.objective or s.outer.rule):
+        yield "Reptile has no objective or rule to replace. Use --outer vpg with your own."
+    first_order = s.inner.first_order or s.outer.method == "reptile"
+    if s.inner.learn_lr and (first_order or not s.inner.steps):
+        yield "Learned rates need the exact meta-gradient. Use meta-sgd without first order."
+    if s.inner.learn_lr and s.outer.kl_on == "initial" and s.outer.method in CONSTRAINED:
+        yield "The initial policy's KL does not limit learned rates. Use --outer.kl-on adapted."
+    if s.inner.estimator in ("lvc", "dice") and first_order:
+        yield (
+            f"The {s.inner.estimator} estimator changes only second-order terms, which first order "
+            "drops. Use --inner.estimator maml."
+        )
+    if s.inner.estimator == "e_maml" and s.outer.method == "reptile":
+        yield "Reptile has no outer loss for e_maml to add to. Use --outer trpo."
+
+
+def _base(s: Settings) -> Iterator[str]:
+    if s.inner.steps or s.inner.learn_lr:
+        yield f"{s.algorithm} does not adapt. Use: maml --inner vpg --outer {s.outer.method}"
+    if s.batch.segment and s.advantage.weights == "episode":
+        yield "Weighting by the episode's return needs whole episodes. Use --batch.segment 0."
+    if s.baseline.joint and s.baseline.kind in ("none", "linear"):
+        yield "A joint loss needs a baseline with parameters. Use --baseline.kind network or head."
+    if s.baseline.joint and s.outer.method in CONSTRAINED:
+        yield (
+            f"{s.algorithm} sizes its step by the KL, which does not limit a value function. "
+            "Use --baseline.joint false, or ppo."
+        )
+
+
+def _inner(s: Settings) -> Iterator[str]:
+    inner = s.inner
+    if inner.method not in (*DIFFERENTIABLE, "none"):
+        if not inner.first_order:
+            yield (
+                f"Inner {inner.method} cannot be differentiated through. "
+                "Use --inner.first-order true, or --inner vpg for the exact meta-gradient."
+            )
+        if inner.head_only:
+            yield f"Inner {inner.method} moves every parameter. Use --inner vpg with head_only."
+    if inner.estimator == "dice" and inner.method in ("ppo", "ppo-penalty"):
+        yield "The dice estimator replaces the inner objective. Use it with --inner vpg."
+    if inner.objective and inner.estimator in ("lvc", "dice"):
+        yield f"inner.objective and the {inner.estimator} estimator both set the inner objective."
+
+
+def _shared(s: Settings) -> Iterator[str]:
+    if s.advantage.weights == "episode" and min(s.inner.gae_lambda, s.outer.gae_lambda) < 1:
+        yield "Weighting by the episode's return needs gae_lambda 1. Use --advantage.weights to-go."
+    if s.outer.adapt_penalty and not s.outer.kl_penalty:
+        yield "An adaptive penalty cannot grow from 0. Set --outer.kl-penalty above 0."
+    if s.policy.distribution == "beta" and s.policy.action_scale is not None:
+        yield "A Beta policy spans the whole action box. Leave out --policy.action-scale."

@@ -1,0 +1,108 @@
+"""What each inner and outer method is made of: one objective and one step."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from metarl.core.errors import UsageError
+from metarl.core.problem import Step
+from metarl.core.protocols import Objective
+from metarl.losses import surrogates
+from metarl.meta.adaptation import Anchor, GradientAdaptation, StepAdaptation
+from metarl.meta.compatibility import CONSTRAINED
+from metarl.meta.reptile import Reptile
+from metarl.nets.policies import NetworkPolicy
+from metarl.recipes.references import load
+from metarl.recipes.settings import Outer, Settings
+from metarl.steps.adaptive_kl import AdaptiveKL
+from metarl.steps.chunks import InChunks
+from metarl.steps.epochs import Epochs
+from metarl.steps.penalty_lbfgs import PenaltyLBFGS
+from metarl.steps.trust_region import TrustRegion
+
+
+def outer_objective(outer: Outer) -> Objective:
+    """On its first update the ratio surrogate has the plain policy gradient, so it serves VPG."""
+    objective: Objective = surrogates.ratio_surrogate
+    if outer.objective:
+        objective = _own(outer.objective, "pi, rollouts")
+    elif outer.method == "ppo":
+        objective = partial(surrogates.clipped_surrogate, clip=outer.clip)
+    return surrogates.with_entropy(objective, outer.entropy)
+
+
+def outer_step(outer: Outer, chunk: int) -> Step:
+    if outer.method == "reptile":
+        return Reptile(outer.lr)
+    if outer.rule:
+        return InChunks(_own(outer.rule, "problem, params, state, rng"), chunk)
+    return InChunks(_step(outer), chunk)
+
+
+def adaptation(
+    settings: Settings, policy: NetworkPolicy, like: Tensor
+) -> GradientAdaptation | StepAdaptation:
+    """Return the inner update. Inner `none` gives VPG's, for fine-tuning at test time."""
+    inner, outer = settings.inner, settings.outer
+    several_updates = outer.method not in CONSTRAINED and outer.epochs * outer.minibatches > 1
+    reused = several_updates and not inner.first_order
+
+    objective: Objective = surrogates.ratio_surrogate
+    anchor: Anchor = "reweighted" if reused else "ratio"
+    if inner.estimator in ("lvc", "dice"):
+        anchor = "kl" if inner.method == "ppo-penalty" else "behaviour"
+    if inner.objective:
+        objective = _own(inner.objective, "pi, rollouts")
+    elif inner.method in ("ppo", "adam"):
+        objective = partial(surrogates.clipped_surrogate, clip=inner.clip)
+    elif inner.estimator == "dice":
+        objective = surrogates.dice
+    elif anchor == "ratio" and inner.epochs == 1 and inner.method in ("none", "vpg", "vpg-gae"):
+        # A ratio against the starting policy has the same derivatives; this form saves a pass.
+        objective, anchor = surrogates.log_likelihood, "behaviour"
+    objective = surrogates.with_entropy(objective, inner.entropy)
+
+    match inner.method:
+        case "trpo":
+            return StepAdaptation(policy, objective, TrustRegion(inner.max_kl, damping=1e-2))
+        case "npo":
+            return StepAdaptation(policy, objective, PenaltyLBFGS(inner.max_kl))
+        case "adam":
+            return StepAdaptation(policy, objective, Epochs(inner.lr, inner.epochs))
+        case "ppo-penalty":
+            objective = surrogates.with_kl_penalty(objective, policy.unpack, inner.kl_penalty)
+    rate = inner.lr * policy.head_mask().to(like) if inner.head_only else inner.lr
+    linked = inner.estimator == "dice" or inner.objective is not None
+    return GradientAdaptation(policy, objective, rate, inner.learn_lr, inner.epochs, anchor, linked)
+
+
+def _step(outer: Outer) -> Step:
+    if outer.method == "trpo":
+        return TrustRegion(
+            outer.max_kl,
+            outer.curvature_fraction,
+            outer.cg_iterations,
+            outer.damping,
+            outer.backtracks,
+            outer.backtrack_ratio,
+        )
+    if outer.method == "npo":
+        return PenaltyLBFGS(outer.max_kl, outer.lbfgs_iterations)
+    epochs = Epochs(
+        outer.lr, outer.epochs, outer.minibatches, outer.max_grad_norm, outer.kl_penalty
+    )
+    if outer.adapt_penalty:
+        return AdaptiveKL(epochs, outer.max_kl, outer.penalty_factor, outer.penalty_tolerance)
+    return epochs
+
+
+def _own(reference: str, arguments: str) -> Any:
+    """Load a user's callable, and refuse it now if it could not be called later."""
+    found = load(reference)
+    try:
+        inspect.signature(found).bind(*arguments.split(", "))
+    except TypeError:
+        raise UsageError(f"{reference} must be a callable that takes ({arguments}).") from None
+    return found

@@ -1,0 +1,36 @@
+"""From the policy's raw samples to actions that the environment accepts."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl.core.spaces import Choice, Interval, action_parts
+from metarl.core.tasks import Floats
+
+
+class ActionMap:
+    """action = clip(centre + scale * sample), column by column.
+
+    For a box the centre is its middle, and the scale is `scale` or else half its width. A column
+    that lacks a bound has centre 0 and default scale 1. A choice's index is offset by its start.
+    """
+
+    def __init__(self, space: gymnasium.Space[Any], scale: float | None = None) -> None:
+        table = np.concatenate([_columns(part, scale) for part in action_parts(space)], axis=1)
+        self.centre, self.scale, self.low, self.high = table
+        self.columns: int = table.shape[1]
+
+    def __call__(self, samples: Floats) -> Floats:
+        actions: Floats = np.minimum(
+            np.maximum(self.centre + self.scale * samples, self.low), self.high
+        )
+        return actions
+
+
+def _columns(part: Interval | Choice, scale: float | None) -> Floats:
+    if isinstance(part, Choice):
+        return np.array([[part.start], [1], [part.start], [part.start + part.count - 1]], float)
+    low, high = np.where(part.bounded, part.low, -1), np.where(part.bounded, part.high, 1)
+    scales = (high - low) / 2 if scale is None else np.full_like(low, scale)
+    return np.stack([(low + high) / 2, scales, part.low, part.high])

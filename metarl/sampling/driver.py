@@ -1,0 +1,159 @@
+"""One time step of a whole batch: one policy call, one environment call, and the record."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from metarl.core.errors import RunError
+from metarl.core.protocols import Actor
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Family, Flags, Floats, Indices, Task
+from metarl.sampling.actions import ActionMap
+from metarl.sampling.guard import reported
+
+_NOISE_BLOCK = 50
+
+
+class Transition(NamedTuple):
+    """One time step of `Rollouts`, `[slot, episode, ...]`."""
+
+    observations: Floats
+    actions: Floats
+    behaviour: Floats
+    rewards: Floats
+    mask: Flags
+    time: NDArray[np.int32]
+    terminated: Flags
+    truncated: Flags
+    next_observations: Floats
+    success: Flags | None
+
+
+class Driver:
+    """Runs an actor in a family's environments, and checks what both give."""
+
+    def __init__(
+        self,
+        family: Family,
+        horizon: int | None = None,
+        actions: ActionMap | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.family, self.device = family, device
+        self.horizon = horizon or family.horizon
+        self.actions = actions or ActionMap(family.action_space, family.action_scale)
+        self._shape = (0, 0)
+
+    def sample_tasks(self, count: int, seed: Seed) -> Sequence[Task]:
+        with reported("The environment's sample_tasks"):
+            return self.family.sample_tasks(count, seed.rng())
+
+    def open(self, slots: int, episodes: int) -> None:
+        if self._shape != (slots, episodes):
+            with reported("Creating the environments"):
+                self.family.open(slots, episodes)
+            self._shape = (slots, episodes)
+
+    def reset(self, slots: Indices, tasks: Sequence[Task], seeds: Sequence[Seed]) -> Floats:
+        rngs = [seed.child("environment").rng() for seed in seeds]
+        with reported("The environment's reset"):
+            observations = self.family.reset(slots, tasks, rngs)
+        return _finite(observations, "The environment's reset gave an observation")
+
+    def noise(self, seeds: Sequence[Seed], episodes: int) -> Iterator[Tensor]:
+        """Yield each time step's action noise. A slot's comes from its own seed alone."""
+        rngs = [seed.child("actions").rng() for seed in seeds]
+        shape = (_NOISE_BLOCK, episodes, self.actions.columns)
+        while True:
+            block = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs], axis=1)
+            yield from torch.as_tensor(block, device=self.device)
+
+    def step(
+        self,
+        actor: Actor,
+        observations: Floats,
+        noise: Tensor,
+        memory: Tensor | None,
+        time: NDArray[np.int32],
+        active: Flags,
+    ) -> tuple[Transition, Tensor | None]:
+        """Return the transition from `observations`, and the actor's memory after it."""
+        decision = actor(torch.as_tensor(observations, device=self.device), noise, memory)
+        samples = decision.actions.numpy(force=True)
+        if not np.isfinite(samples).all():
+            raise RunError("The policy diverged: its actions are not finite. Lower the rate.")
+        with reported("The environment's step"):
+            outcome = self.family.step(self.actions(samples), active)
+        truncated = np.zeros_like(active) if outcome.truncated is None else outcome.truncated
+        if self.horizon is not None:
+            truncated = truncated | (time >= self.horizon - 1)
+        transition = Transition(
+            observations,
+            samples,
+            decision.behaviour.numpy(force=True),
+            _finite(outcome.rewards, "The environment's step gave a reward"),
+            active,
+            time,
+            outcome.terminated,
+            truncated,
+            _finite(outcome.observations, "The environment's step gave an observation"),
+            outcome.success,
+        )
+        return transition, decision.memory
+
+    def record(self, actor: Actor, steps: Sequence[Transition], memory: Tensor | None) -> Rollouts:
+        """Stack `steps`, which began from `memory`. Episodes still running are cut short."""
+
+        def column(name: str) -> Tensor:
+            blank = np.zeros_like(steps[0].mask)
+            arrays = [blank if (array := getattr(step, name)) is None else array for step in steps]
+            return torch.as_tensor(np.stack(arrays, axis=2), device=self.device)
+
+        terminated, truncated, mask = column("terminated"), column("truncated"), column("mask")
+        last = terminated | truncated
+        bootstrap = (
+            torch.zeros_like(last) if self.family.finite_horizon else truncated & ~terminated
+        )
+        bootstrap[..., -1] |= ~last[..., -1]
+        bootstrap &= mask
+        last[..., -1] = True
+        actions, behaviour = column("actions"), column("behaviour")
+        return Rollouts(
+            observations=column("observations"),
+            actions=actions,
+            behaviour=behaviour,
+            log_prob=actor.log_prob(behaviour, actions),
+            rewards=column("rewards"),
+            mask=mask,
+            time=column("time"),
+            last=last,
+            bootstrap=bootstrap,
+            next_observations=column("next_observations") if bootstrap.any() else None,
+            success=column("success") if any(s.success is not None for s in steps) else None,
+            memory=None if memory is None else memory.unsqueeze(2),
+        )
+
+
+@contextmanager
+def acting() -> Iterator[None]:
+    """No graphs, and one torch thread: idle ones would spin on the cores a simulator needs."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _finite(values: Floats, what: str) -> Floats:
+    values = values.astype(np.float32)
+    if not np.isfinite(values).all():
+        raise RunError(f"{what} that is NaN or infinite.")
+    return values

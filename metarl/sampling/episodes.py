@@ -1,0 +1,71 @@
+"""Whole episodes for every task of a meta-batch at once."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from metarl.core.protocols import Actor
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Task
+from metarl.sampling.driver import Driver, acting
+
+DEFAULT_HORIZON = 1000
+
+
+class EpisodeSampler:
+    """Collects `[task, episode, time]` rollouts. A task's episodes depend on its seed alone."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self.family = driver, driver.family
+        self.horizon = driver.horizon or DEFAULT_HORIZON
+
+    def collect(
+        self, actor: Actor, tasks: Sequence[Task], seeds: Sequence[Seed], episodes: int
+    ) -> Rollouts:
+        """Run `episodes` episodes of each task, with one seed for each task."""
+        driver, shape = self.driver, (len(tasks), episodes)
+        driver.open(*shape)
+        observations = driver.reset(np.arange(len(tasks)), tasks, seeds)
+        memory = blank = actor.blank_memory(*shape)
+        active, steps = np.ones(shape, bool), []
+        with acting():
+            for t, noise in zip(range(self.horizon), driver.noise(seeds, episodes), strict=False):
+                time = np.full(shape, t, np.int32)
+                step, memory = driver.step(actor, observations, noise, memory, time, active)
+                steps.append(step)
+                observations = step.next_observations
+                active = active & ~(step.terminated | step.truncated)
+                if not active.any():
+                    break
+            else:
+                steps[-1] = step._replace(truncated=step.truncated | active)
+                warnings.warn(
+                    f"The environment states no time limit, so episodes are cut after "
+                    f"{self.horizon} steps. Set batch.horizon to choose another length.",
+                    stacklevel=1,
+                )
+        return driver.record(actor, steps, blank)
+
+
+@dataclass(frozen=True)
+class EpisodeBatches:
+    """Whole episodes on new tasks each time. Nothing carries over, so there is nothing to save."""
+
+    sampler: EpisodeSampler
+    tasks: int
+    episodes: int
+
+    def collect(self, actor: Actor, seed: Seed) -> tuple[Rollouts, list[float]]:
+        tasks = self.sampler.driver.sample_tasks(self.tasks, seed.child("tasks"))
+        rollouts = self.sampler.collect(actor, tasks, seed.split(self.tasks), self.episodes)
+        return rollouts, rollouts.rewards.double().sum(2).flatten().tolist()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        pass

@@ -1,0 +1,63 @@
+"""Passes of minibatch Adam: the step of VPG, the PPOs and value functions."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.core.problem import Problem, StepState, Update, report
+from metarl.core.protocols import Params
+
+
+def adam(params: Params, gradient: Tensor, state: StepState, lr: float) -> tuple[Params, StepState]:
+    """Return one Adam update (betas 0.9 and 0.999, epsilon 1e-8) as new values."""
+    if "count" not in state:
+        zeros = torch.zeros_like(params)
+        state = {**state, "count": 0, "mean": zeros, "square": zeros}
+    count = state["count"] + 1
+    mean = state["mean"].lerp(gradient, 0.1)
+    square = state["square"].lerp(gradient * gradient, 0.001)
+    spread = (square / (1 - 0.999**count)).sqrt_().add_(1e-8)
+    params = params.addcdiv(mean, spread, value=-lr / (1 - 0.9**count))
+    return params, {**state, "count": count, "mean": mean, "square": square}
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """Minimise `loss + penalty * kl` by Adam. A "penalty" in the state overrides the default."""
+
+    lr: float = 1e-3
+    epochs: int = 1
+    minibatches: int = 1
+    max_grad_norm: float = 0.0
+    penalty: float = 0.0
+
+    def __call__(
+        self, problem: Problem, params: Params, state: StepState, rng: np.random.Generator
+    ) -> Update:
+        penalty = state.get("penalty", params.new_tensor(self.penalty)) if self.penalty else None
+        with torch.no_grad():
+            before = problem.evaluate(params)
+        for minibatch in self._minibatches(problem, params.device, rng):
+            _, gradient = minibatch.gradient(params, penalty)
+            if self.max_grad_norm:
+                gradient = gradient.renorm(2, 0, self.max_grad_norm)
+            params, state = adam(params, gradient, state, self.lr)
+        with torch.no_grad():
+            after = problem.evaluate(params)
+            if penalty is not None:
+                state = {**state, "kl": after.kl}
+        return Update(params, state, report(before, after))
+
+    def _minibatches(
+        self, problem: Problem, device: torch.device, rng: np.random.Generator
+    ) -> Iterator[Problem]:
+        count = min(self.minibatches, problem.units)
+        for _ in range(self.epochs):
+            if count == 1:
+                yield problem
+            else:
+                order = torch.as_tensor(rng.permutation(problem.units), device=device)
+                yield from map(problem.subset, order.tensor_split(count))
