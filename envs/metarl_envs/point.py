@@ -53,4 +53,6 @@ class Point(Family):
 
 def length(vectors: Floats) -> Floats:
     """Return the Euclidean length of `[..., 2]` vectors."""
-    return np.sqrt(np.square(vectors[..., 0]) + np.square(vectors[..., 1]))
+    squares = np.square(vectors)
+    lengths: Floats = np.sqrt(squares[..., 0] + squares[..., 1])
+    return lengths

@@ -1,5 +1,6 @@
 """Gymnasium's planar robots, simulated as one batch on MuJoCo's threads."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ class Simulation(Family):
     """The weight of the sum of squared controls, which is taken off every reward."""
 
     def __init__(self) -> None:
-        self._model = _import_mujoco().MjModel.from_xml_path(str(_MODELS / self.robot.file))
+        self._model = _load_model(self.robot.file)
         self._seconds = self._model.opt.timestep * self.robot.substeps
         features = self._model.nq - 1 + self._model.nv
         low, high = self._model.actuator_ctrlrange.astype(np.float32).T
@@ -112,6 +113,14 @@ class Simulation(Family):
         simulation, kind = np.argwhere(self._batch.warning[..., 1])[0]
         text = _import_mujoco().mju_warningText(kind, self._batch.warning[simulation, kind, 0])
         return RunError(f"The simulation of {self.robot.file} broke down. MuJoCo says: {text}")
+
+
+def _load_model(file: str) -> Any:
+    # Unlike `MjModel.from_xml_path`, this reports through Python's warnings and writes no log file.
+    spec = _import_mujoco().MjSpec.from_file(str(_MODELS / file))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*'settotalmass' is deprecated")
+        return spec.compile()
 
 
 def _import_mujoco() -> Any:
