@@ -1,0 +1,169 @@
+import json
+import shlex
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import metarl
+from metarl.cli.main import main
+from metarl.cli.parsing import parse
+from metarl.meta import compatibility
+from metarl.recipes.catalogue import algorithms
+from metarl.recipes.options import spell
+
+METARL = [sys.executable, "-m", "metarl"]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("METARL_TRACEBACK", raising=False)
+
+
+@pytest.fixture
+def tiny(tiny_settings):
+    return [word for name, value in tiny_settings.items() for word in (f"--{name}", spell(value))]
+
+
+@pytest.mark.parametrize(
+    ("line", "typed"),
+    [
+        ("", {}),
+        ("--seed 0", {"seed": "0"}),
+        ("--policy.hidden 6 4 --seed=1", {"policy.hidden": ["6", "4"], "seed": "1"}),
+        ("--outer.max_kl 1 --inner.max-kl 2", {"outer.max_kl": "1", "inner.max_kl": "2"}),
+        ("--inner ppo --outer npo", {"inner.method": "ppo", "outer.method": "npo"}),
+        ("--inner.first-order maml", {"inner.first_order": "true", "algorithm": "maml"}),
+        ("--eval.final false --tensorboard", {"eval.final": "false", "tensorboard": "true"}),
+        ("--batch.horizon none --inner none", {"batch.horizon": None, "inner.method": "none"}),
+    ],
+)
+def test_only_what_was_typed_comes_out_of_the_parser(line, typed):
+    assert parse(metarl.Settings, "train", line.split(), ["algorithm", "tasks"]) == typed
+
+
+def test_train_resume_and_evaluate(tiny, capsys):
+    assert main(["train", "maml", "navigation", *tiny, "--eval.final", "--out", "[/b] run"]) == 0
+    out, err = capsys.readouterr()
+    run = metarl.load("[/b] run")
+    assert out.splitlines()[-2:] == [f"Plot: {run.path / 'adaptation.png'}", f"Run: {run.path}"]
+    assert f"{run.evaluation.returns[2]:.2f}" in out
+    assert "2/2  return" in err
+
+    assert main(["resume", "[/b] run", "--iterations", "3"]) == 0
+    assert str(run.evaluation) in capsys.readouterr().out
+    assert run.settings.iterations == len(run.metrics) == 3
+
+    options = "--steps 1 --tasks 4 --episodes 3 --seed 2 --rate-decay 1 --rate_floor 0.5 --json"
+    assert main(["evaluate", "[/b] run", *options.split()]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    same = metarl.evaluate(run, steps=1, tasks=4, episodes=3, seed=2, rate_decay=1, rate_floor=0.5)
+    assert printed == json.loads(same.to_json())
+    assert printed["low"][1] < printed["returns"][1] < printed["high"][1]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("trian", "Did you mean train?"),
+        ("train maml", "Name an algorithm and its tasks"),
+        ("train mamml navigation", "Did you mean maml?"),
+        ("train maml navigaton", "navigation"),
+        ("train maml navigation extra", "Unexpected argument extra"),
+        ("train maml navigation --batch.task 3", "Did you mean --batch.tasks?"),
+        ("train maml navigation --no-tensorboard", "--tensorboard false"),
+        ("train maml navigation --seed", "--seed needs a value"),
+        ("train maml navigation --inner.lr -1", "inner.lr is -1, but must be"),
+        ("train maml navigation --iterations many", "iterations is many"),
+        ("train maml navigation --config absent.toml", "Cannot read the settings file"),
+        ("train ppo CartPole-v1 --outer trpo", "maml --inner"),
+        ("resume", "dir is missing"),
+        ("resume absent", "it does not exist"),
+        ("evaluate .", "it has no config.toml"),
+        ("evaluate . --steps -1", "steps is -1"),
+    ],
+)
+def test_a_mistake_costs_one_line_and_status_2(line, cause, capsys, tmp_path):
+    assert main(line.split()) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_environment_that_raises_ends_with_its_cause_and_a_checkpoint(tiny, tmp_path, capsys):
+    source = """\
+        import gymnasium, numpy, os
+
+        class Fragile(gymnasium.Env):
+            observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+            def sample_tasks(self, count): return [0] * count
+            def set_task(self, task): pass
+            def reset(self, *, seed=None, options=None): return numpy.zeros(1, "f"), {}
+            def step(self, action):
+                if not os.path.exists("mended"):
+                    raise OSError("the [arm] fell off")
+                return numpy.zeros(1, "f"), float(action[0]), False, False, {}
+        """
+    (tmp_path / "fragile.py").write_text(textwrap.dedent(source))
+    assert main(["train", "maml", "fragile.py:Fragile", *tiny, "--out", "run"]) == 1
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert "the [arm] fell off" in message
+    assert "10" in message.rpartition("fragile.py")[2]
+    (tmp_path / "mended").touch()
+    assert main(["resume", "run"]) == 0
+    assert len(metarl.load("run").metrics) == 2
+
+
+def test_list_shows_every_name_and_the_pairs(capsys):
+    assert main(["list"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line]
+    assert {row[0] for row in rows} >= {*algorithms(), "navigation", "cheetah-direction"}
+    assert all(row in rows for row in compatibility.table()[1:])
+
+
+def test_help_comes_from_the_settings(capsys):
+    assert main(["train", "--help"]) == 0
+    assert "Tasks per iteration." in capsys.readouterr().out
+
+
+def test_help_list_and_mistakes_do_not_import_torch():
+    code = """\
+        import sys
+        from metarl.cli.main import main
+        lines = ["--help", "list", "train -h", "resume -h", "evaluate -h", "train maml x --seed -1"]
+        assert [main(line.split()) for line in lines] == [0, 0, 0, 0, 0, 2]
+        assert not {"torch", "matplotlib", "wandb"} & sys.modules.keys()
+        """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_another_process_is_exclusive_saves_on_a_signal_and_repeats_ours(
+    number, status, tiny, capsys, untimed
+):
+    start = ["train", "maml", "navigation", *tiny, "--checkpoint.every", "100000"]
+    command = [*METARL, *start, "--iterations", "100000", "--out", "it's a run"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            next(line for line in process.stderr if line.startswith("1/100000"))
+            process.send_signal(signal.SIGSTOP)
+            assert main(["resume", "it's a run"]) == 2
+            assert "Another process" in capsys.readouterr().err
+            process.send_signal(number)
+            process.send_signal(signal.SIGCONT)
+            said = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == status
+    assert "Traceback" not in said
+
+    run = metarl.load("it's a run")
+    assert f"saved at iteration {len(run.metrics)} " in said
+    total = ["--iterations", str(len(run.metrics) + 2)]
+    assert main([*shlex.split(said.rpartition("Continue with: metarl")[2]), *total]) == 0
+    assert main([*start, *total, "--out", "whole"]) == 0
+    assert untimed(run) == untimed(metarl.load("whole"))
