@@ -20,7 +20,9 @@ def isolated_wandb(tmp_path_factory):
             patch.setenv(f"WANDB_{name}", str(home))
         patch.setenv("WANDB_MODE", "offline")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        patch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        for name in ("BASE_URL", "X_STATS_COREWEAVE_METADATA_BASE_URL"):
+            patch.setenv(f"WANDB_{name}", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("WANDB_X_DISABLE_MACHINE_INFO", "true")
         patch.setenv("NETRC", str(home / "netrc"))
         yield
 

@@ -7,8 +7,8 @@ from rich.table import Table
 
 from metarl.cli.parsing import parse
 from metarl.meta import compatibility
+from metarl.recipes.catalogue import algorithms
 from metarl.recipes.families import describe_families
-from metarl.recipes.resolve import algorithms
 from metarl.recipes.settings import Section
 
 _KINDS = {"meta": "Meta-learners", "base": "Base algorithms"}

@@ -3,10 +3,12 @@
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from importlib import import_module, metadata
 
-from metarl.core.errors import RunError, UsageError
+from metarl.cli.failures import describe
+from metarl.core.errors import UsageError
 
 COMMANDS = {
     "train": "Train an algorithm on a task family or an environment",
@@ -20,7 +22,9 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0, 2 for a mistake in the call, or 1 for a failed run."""
     try:
-        _dispatch(sys.argv[1:] if argv is None else argv)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except SystemExit as stop:
         if not isinstance(stop.code, int):
@@ -29,10 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped.", file=sys.stderr)
         return 128 + int(getattr(stop, "signal_number", 2))
+    except BrokenPipeError:  # the reader left, as `head` does; Python flushes again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except Exception as error:
         if os.environ.get("METARL_TRACEBACK"):
             traceback.print_exc()
-        print(f"error: {_describe(error)}", file=sys.stderr)
+        print(f"error: {describe(error)}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     return 0
 
@@ -59,14 +66,4 @@ def _usage() -> str:
     return (
         f"usage: metarl COMMAND [OPTIONS]\n\n{commands}\n\n"
         "`metarl COMMAND --help` shows its options. To start: metarl train maml-trpo navigation"
-    )
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, UsageError | RunError | OSError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno}). "
-        "Set METARL_TRACEBACK=1 for the traceback."
     )

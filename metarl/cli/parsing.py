@@ -4,6 +4,7 @@ Tyro sees a mirror of the model in which every value is text and may be left out
 was typed overrides a preset, and a bad value gets the same message as in a file.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypedDict, cast
 
@@ -33,7 +34,7 @@ def parse(
     typed, extra = tyro.cli(
         _mirror(model, positionals),
         prog=f"metarl {command}",
-        description=model.__doc__,
+        description=inspect.cleandoc(model.__doc__ or ""),
         args=list(_spelled_out(argv, flags, command)),
         return_unknown_args=True,
     )
@@ -55,8 +56,7 @@ def _spelled_out(argv: Sequence[str], flags: dict[str, Option], command: str) ->
         name = typed[2:].replace("-", "_")
         name = SHORTHANDS.get(name, name)
         if name not in flags:
-            hint = suggest_option(_flag(typed[2:]), map(_flag, flags))
-            hint = hint or f" See `metarl {command} --help`."
+            hint = _hint(name, flags) or f" See `metarl {command} --help`."
             raise UsageError(f"There is no option {typed}.{hint}")
         option = flags[name]
         if equals:
@@ -67,6 +67,13 @@ def _spelled_out(argv: Sequence[str], flags: dict[str, Option], command: str) ->
             raise UsageError(f"{typed} needs a value: {option.allowed}.")
         else:
             yield _flag(name)
+
+
+def _hint(name: str, flags: dict[str, Option]) -> str:
+    affirmed = name.replace("no_", "", 1)
+    if affirmed in flags and flags[affirmed].kind == "boolean":
+        return f" Did you mean {_flag(affirmed)} false?"
+    return suggest_option(_flag(name), map(_flag, flags))
 
 
 def _mirror(model: type[BaseModel], positionals: Sequence[str] = ()) -> Any:

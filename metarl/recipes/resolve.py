@@ -1,36 +1,19 @@
 """From an algorithm's name, a task source, a file and flags to one checked `Settings`."""
 
-import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file as files
+from metarl.recipes.catalogue import PRESETS, Algorithm, algorithms, read_preset
 from metarl.recipes.checks import check
 from metarl.recipes.options import Layer, flatten, suggest, validate
 from metarl.recipes.references import absolute
 from metarl.recipes.settings import Settings
 
-PRESETS = Path(__file__).with_name("presets")
-
 CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule")
 """Options that refer to a user's code."""
-
-
-@dataclass(frozen=True)
-class Algorithm:
-    """A name that `train` accepts."""
-
-    summary: str
-    kind: Literal["meta", "base"]
-    settings: Mapping[str, Any]
-
-
-def algorithms() -> dict[str, Algorithm]:
-    """Return every algorithm by name."""
-    return {name: Algorithm(**table) for name, table in _read(PRESETS / "algorithms.toml").items()}
 
 
 def resolve(
@@ -77,8 +60,10 @@ def _algorithm(name: str) -> Algorithm:
 def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Layer:
     """Return all that the shipped files say about this algorithm on these tasks."""
     shipped = {path.stem: path for path in (PRESETS / "tasks").glob("*.toml")}
-    tuned = _read(shipped[tasks]) if tasks in shipped else {}
-    general = _table(_read(PRESETS / "kinds.toml"), algorithm.kind) | _table(tuned, algorithm.kind)
+    tuned = read_preset(shipped[tasks]) if tasks in shipped else {}
+    general = _table(read_preset(PRESETS / "kinds.toml"), algorithm.kind) | _table(
+        tuned, algorithm.kind
+    )
     specific = flatten(algorithm.settings) | _table(tuned, "algorithm", name)
 
     own = flatten(Settings(algorithm=name, tasks=tasks).model_dump()) | general | specific
@@ -92,7 +77,10 @@ def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Laye
         )
 
     implied: Layer = {}
-    for source in (_read(PRESETS / "methods.toml"), tuned if algorithm.kind == "meta" else {}):
+    for source in (
+        read_preset(PRESETS / "methods.toml"),
+        tuned if algorithm.kind == "meta" else {},
+    ):
         for side, method in methods.items():
             implied |= flatten({side: _table(source, side, method)})
     return general | implied | specific
@@ -102,7 +90,3 @@ def _table(tables: Mapping[str, Any], *path: str) -> Layer:
     for key in path:
         tables = tables.get(key, {})
     return flatten(tables)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return tomllib.loads(path.read_text(encoding="utf-8"))

@@ -56,8 +56,8 @@ class Session:
                 f"The checkpoint in {folder.path} is from {saved.algorithm} on {saved.tasks}, "
                 f"but {folder.config.name} names {self.settings.algorithm}."
             )
-        if saved.tasks != self.settings.tasks:
-            _log.warning("The checkpoint was trained on %s, not %s.", saved.tasks, self._tasks)
+        if saved.tasks != (tasks := self.settings.tasks):
+            _log.warning("The checkpoint was trained on %s, not %s.", saved.tasks, tasks)
         try:
             self._learner.load_state_dict(saved.learner)
         except (KeyError, ValueError, RuntimeError) as error:

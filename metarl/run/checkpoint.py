@@ -32,7 +32,7 @@ class Checkpoint:
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise RunError(
                 f"Cannot save {path}: {cause}. Any earlier checkpoint is intact."
-            ) from error
+            ) from None
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":

@@ -39,7 +39,7 @@ class Evaluator:
 
     def __call__(self, method: FewShot[Any]) -> FewShotResult:
         family = self.sampler.family
-        with reported("Sampling test tasks"):
+        with reported("The environment's sample_test_tasks"):
             tasks = list(family.sample_test_tasks(self.tasks, self.seed.child("tasks").rng()))
         if len(tasks) != self.tasks:
             raise RunError(f"Asked for {self.tasks} test tasks, the family gave {len(tasks)}.")

@@ -57,5 +57,5 @@ def _draw_returns(axes: Axes, result: FewShotResult) -> None:
     (mean,) = axes.plot(steps, result.returns, marker=marker, color=_BLUE, linewidth=2, zorder=4)
     if result.tasks > 1:
         single = "Single tasks" if result.has_tasks else "Single environments"
-        axes.legend([mean, faint[0]], ["Mean, with 95% interval", single], frameon=False)
+        axes.legend([mean, faint[0]], ["Mean, with 95% interval", single], edgecolor="none")
     axes.set_ylabel("Return")

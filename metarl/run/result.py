@@ -63,10 +63,10 @@ class FewShotResult:
     def read(cls, path: Path, plot: Path | None = None) -> "FewShotResult":
         """Read what `to_json` wrote."""
         try:
-            content = {"success": None, **json.loads(path.read_text(encoding="utf-8"))}
+            content = json.loads(path.read_text(encoding="utf-8"))
             del content["tasks"]
             if content.pop("format") <= FORMAT:
-                return cls(**content, plot=plot)
+                return cls(success=content.pop("success", None), plot=plot, **content)
         except (ValueError, KeyError, TypeError):
             raise UsageError(f"{path} is damaged. `metarl resume` writes it again.") from None
         raise UsageError(f"{path} was written by a later version of metarl.")

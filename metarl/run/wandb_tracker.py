@@ -61,9 +61,10 @@ class WandbTracker:
         if mode in ("offline", "dryrun", "disabled"):
             return self._init(mode=mode)
         try:
-            if wandb.run is not None or wandb.login(prompt=False):
+            own = wandb.run  # `login` refuses to act while the caller has a run open
+            if (own and not own.offline and not own.disabled) or wandb.login(prompt=False):
                 return self._init(mode=mode, resume="allow")
-            reason = "there is no login; run `wandb login`"
+            reason = "it is not logged in (see `wandb login`), or is itself set to offline"
         except Exception as error:
             reason = str(error)
         _log.warning("W&B logs offline, for `wandb sync`, in %s: %s", self._folder, reason)

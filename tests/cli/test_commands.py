@@ -102,9 +102,11 @@ def test_an_environment_that_raises_ends_with_its_cause_and_a_checkpoint(tiny, t
             observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
             def sample_tasks(self, count): return [0] * count
             def set_task(self, task): pass
+            steps = 0
             def reset(self, *, seed=None, options=None): return numpy.zeros(1, "f"), {}
             def step(self, action):
-                if not os.path.exists("mended"):
+                self.steps += 1
+                if self.steps > 3 and not os.path.exists("mended"):
                     raise OSError("the [arm] fell off")
                 return numpy.zeros(1, "f"), float(action[0]), False, False, {}
         """
@@ -112,7 +114,7 @@ def test_an_environment_that_raises_ends_with_its_cause_and_a_checkpoint(tiny, t
     assert main(["train", "maml", "fragile.py:Fragile", *tiny, "--out", "run"]) == 1
     message = capsys.readouterr().err.splitlines()[-1]
     assert "the [arm] fell off" in message
-    assert "10" in message.rpartition("fragile.py")[2]
+    assert message.count("fragile.py, line 12") == 1
     (tmp_path / "mended").touch()
     assert main(["resume", "run"]) == 0
     assert len(metarl.load("run").metrics) == 2

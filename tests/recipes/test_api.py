@@ -11,10 +11,12 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import metarl
 from metarl import UsageError
 from metarl.recipes import resolve, sources
+from metarl.run.metrics_log import MetricsLog
 
 
 class Target(gymnasium.Env):
@@ -112,6 +114,19 @@ def test_a_loaded_policy_acts_as_the_trained_one_with_frozen_statistics(train):
     assert metarl.evaluate(run, steps=5).task_returns[:3] == run.evaluation.task_returns
 
 
+def test_evaluation_reads_nothing_of_trainings_buffers(tmp_path):
+    small = {"batch": {"segment": 8, "envs": 2, "horizon": 5}, "eval": {"steps": 1, "tasks": 2}}
+    run = metarl.train("ppo", "navigation", out=tmp_path / "run", iterations=1, **small)
+    saved = torch.load(run.path / "checkpoint.pt", weights_only=True)
+    buffers = tree_leaves([saved["learner"]["step"], saved["learner"]["collector"]["total"]])
+    floats = [leaf for leaf in buffers if torch.is_tensor(leaf) and leaf.is_floating_point()]
+    assert len(floats) > 1
+    for leaf in floats:
+        leaf.fill_(torch.nan)
+    torch.save(saved, run.path / "checkpoint.pt")
+    assert metarl.evaluate(run) == run.evaluation
+
+
 def test_evaluate_follows_its_options_and_leaves_trainings_files(train):
     run = train(eval={"final": True})
     before = contents(run.path)
@@ -203,8 +218,6 @@ def test_a_checkpoint_of_other_settings_is_refused(train, old, new, message):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files through /proc")
 def test_nothing_accumulates_over_200_iterations(train, monkeypatch):
-    from metarl.run.metrics_log import MetricsLog
-
     append, levels = MetricsLog.append, {}
 
     def measure(log, metrics):

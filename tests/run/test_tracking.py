@@ -95,6 +95,19 @@ def test_wandb_gets_every_value_after_resuming_from_an_earlier_checkpoint(train)
     assert [line["iteration"] for line in run.metrics] == list(range(1, 11))
 
 
+def test_online_wandb_is_asked_to_resume_the_same_run(train, monkeypatch):
+    init, calls = wandb.init, []
+
+    def noted(**arguments):
+        calls.append((arguments["mode"], arguments["resume"], arguments["id"]))
+        return init(**arguments | {"mode": "offline"})
+
+    monkeypatch.setattr(wandb, "init", noted)
+    monkeypatch.setattr(wandb, "login", lambda prompt: True)
+    run = metarl.resume(train(**{"wandb.mode": "online"}), 3)
+    assert calls == 2 * [("online", "allow", (run.path / "wandb-id.txt").read_text())]
+
+
 @pytest.mark.parametrize("key", [None, "0" * 40], ids=["no login", "no server"])
 def test_wandb_falls_back_to_offline_without_asking(train, key, monkeypatch, caplog):
     monkeypatch.delenv("WANDB_MODE")
