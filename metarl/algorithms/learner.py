@@ -19,6 +19,7 @@ from metarl.core.protocols import Actor, Metrics, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.sampling.episodes import EpisodeSampler
 
 
 @dataclass(kw_only=True)
@@ -28,6 +29,7 @@ class PolicyLearner(ABC):
     policy: NetworkPolicy
     params: Params
     seed: Seed
+    sampler: EpisodeSampler
     adapter: Adapter
     preprocess: Preprocess = field(default_factory=Preprocess)
     parameter_noise: float = 0.0
@@ -43,7 +45,8 @@ class PolicyLearner(ABC):
         """Collect this iteration's rollouts, starting from `params`, and improve on them."""
 
     def iterate(self) -> Metrics:
-        started, self._sampling_time, self._collected = time.perf_counter(), 0.0, []
+        started, self._collected = time.perf_counter(), []
+        self._sampling_time = self.sampler.driver.seconds = 0.0
         self.iteration += 1
         # The noise stays fixed from sampling through the update, so the rollouts are on-policy
         # and the change is a step on the mean parameters (Plappert et al. 2018).
@@ -56,8 +59,11 @@ class PolicyLearner(ABC):
             self.env_steps += raw.steps
             self.preprocess = self.preprocess.after_observations(raw)
         self._collected = []
-        update_time = time.perf_counter() - started - self._sampling_time
-        times = {"time/sampling": self._sampling_time, "time/update": update_time}
+        times = {
+            "time/sampling": self._sampling_time,
+            "time/environment": self.sampler.driver.seconds,
+            "time/update": time.perf_counter() - started - self._sampling_time,
+        }
         return {"env_steps": self.env_steps} | metrics | times
 
     def stream(self, purpose: str) -> Seed:

@@ -54,5 +54,5 @@ def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:
 def table() -> list[list[str]]:
     """Return the table as rows of text, with its header row and column."""
     header = ["inner \\ outer", *OUTER_METHODS]
-    rows = [[i, *(cell(i, o).label for o in OUTER_METHODS)] for i in INNER_METHODS]
+    rows: list[list[str]] = [[i, *(cell(i, o).label for o in OUTER_METHODS)] for i in INNER_METHODS]
     return [header, *rows]

@@ -16,7 +16,6 @@ from metarl.core.tasks import Task
 from metarl.meta.adaptation import GradientAdaptation
 from metarl.meta.estimators import sampling_credit
 from metarl.meta.problem import MetaProblem
-from metarl.sampling.episodes import EpisodeSampler
 
 
 @dataclass(kw_only=True)
@@ -26,7 +25,6 @@ class Maml(PolicyLearner):
     With no inner steps it is the multi-task baseline.
     """
 
-    sampler: EpisodeSampler
     tasks: int
     episodes: int
     inner_steps: int

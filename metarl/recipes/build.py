@@ -1,5 +1,6 @@
 """From settings and a task family to a learner."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -13,7 +14,9 @@ from metarl.algorithms.preprocess import Preprocess
 from metarl.algorithms.problems import PolicyProblem
 from metarl.algorithms.values import JointProblem
 from metarl.core.errors import UsageError
+from metarl.core.problem import Problem
 from metarl.core.protocols import FewShot, Learner
+from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.spaces import observation_sizes
 from metarl.core.tasks import Family
@@ -91,7 +94,6 @@ class _Parts:
         return Maml(
             **self._common(self._task_baseline()),
             params=torch.cat([self.params, *rates], 1),
-            sampler=self.sampler,
             tasks=settings.batch.tasks,
             episodes=settings.batch.episodes,
             inner_steps=inner.steps,
@@ -108,10 +110,12 @@ class _Parts:
             collector = Stream(
                 self.sampler.driver, batch.envs, batch.segment, self.seed.child("tasks")
             )
-        problem, critic = self.problem, None
+        problem: Callable[[Rollouts], Problem] = self.problem
+        critic = None
         if value is not None and baseline.joint:
-            joint = {"value": value, "coefficient": baseline.coefficient}
-            problem = partial(JointProblem, **problem.keywords, **joint)
+            problem = partial(
+                JointProblem, **self.problem.keywords, value=value, coefficient=baseline.coefficient
+            )
         elif value is not None:
             critic = (value, InChunks(self.value_step, batch.chunk))
         return OnPolicy(
@@ -125,14 +129,17 @@ class _Parts:
     def _common(self, outer_baseline: Baseline) -> dict[str, Any]:
         settings, chunk = self.settings, self.settings.batch.chunk
         advantages = partial(Advantages, **settings.advantage.model_dump(), chunk=chunk)
-        inner_advantages = advantages(self._task_baseline(), gae_lambda=settings.inner.gae_lambda)
+        inner_advantages = advantages(
+            baseline=self._task_baseline(), gae_lambda=settings.inner.gae_lambda
+        )
         return {
             "policy": self.policy,
             "seed": self.seed,
+            "sampler": self.sampler,
             "preprocess": self._preprocess(),
             "parameter_noise": settings.policy.parameter_noise,
             "adapter": Adapter(inner_advantages, self.adaptation, chunk),
-            "advantages": advantages(outer_baseline, gae_lambda=settings.outer.gae_lambda),
+            "advantages": advantages(baseline=outer_baseline, gae_lambda=settings.outer.gae_lambda),
             "step": methods.outer_step(settings.outer, chunk),
         }
 

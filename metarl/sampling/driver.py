@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ class Driver:
         self.family, self.device = family, device
         self.horizon = horizon or family.horizon
         self.actions = actions or ActionMap(family.action_space, family.action_scale)
+        self.seconds = 0.0  # spent inside the family's `step`
         self._shape = (0, 0)
 
     def sample_tasks(self, count: int, seed: Seed) -> Sequence[Task]:
@@ -88,8 +90,10 @@ class Driver:
         samples = decision.actions.numpy(force=True)
         if not np.isfinite(samples).all():
             raise RunError("The policy diverged: its actions are not finite. Lower the rate.")
+        actions, started = self.actions(samples), perf_counter()
         with reported("The environment's step"):
-            outcome = self.family.step(self.actions(samples), active)
+            outcome = self.family.step(actions, active)
+        self.seconds += perf_counter() - started
         truncated = np.zeros_like(active) if outcome.truncated is None else outcome.truncated
         if self.horizon is not None:
             truncated = truncated | (time >= self.horizon - 1)
