@@ -17,9 +17,9 @@ class PenaltyLBFGS:
     """Minimise `loss + penalty * kl`, adjusting the penalty until the KL is just inside `max_kl`.
 
     Near the old parameters the minimiser's KL falls as 1 / penalty^2, which predicts the next
-    weight to try. The search ends at a KL between half of `max_kl` and all of it. Each member
-    keeps its best result that fits, or else its old parameters, and starts from that weight
-    next time.
+    weight to try until one that fits and one that does not are known; then it bisects. The search
+    ends at a KL between half of `max_kl` and all of it. Each member keeps its best result that
+    fits, or else its old parameters, and starts from that weight next time.
     """
 
     max_kl: float = 0.01
@@ -34,6 +34,7 @@ class PenaltyLBFGS:
             before = problem.evaluate(params)
             best, best_loss, best_penalty = params, before.loss, penalty
             searching, tries = torch.ones_like(penalty, dtype=torch.bool), 0
+            too_low, enough = torch.zeros_like(penalty), torch.full_like(penalty, torch.inf)
             while tries < self.searches and searching.any():
                 penalised = partial(_penalised, problem, penalty)
                 candidate = lbfgs(penalised, params, self.iterations, first_length=self.max_kl**0.5)
@@ -44,10 +45,16 @@ class PenaltyLBFGS:
                 best = torch.where(improved.unsqueeze(1), candidate, best)
                 best_loss = torch.where(improved, result.loss, best_loss)
                 best_penalty = torch.where(improved, penalty, best_penalty)
-                # A fit that gains nothing means that the KL is no longer what limits the step.
-                searching &= ~fits | (improved & (result.kl < self.max_kl / 2))
+
+                too_low = torch.where(fits, too_low, penalty)
+                enough = torch.where(fits, penalty, enough)
+                # If a lower weight gains nothing and none has failed, the KL is not the limit.
+                slack = ~improved & (too_low == 0)
+                searching &= ~(fits & (slack | (result.kl >= self.max_kl / 2)))
                 excess = (result.kl / (0.75 * self.max_kl)).nan_to_num(16).clamp(1 / 16, 16)
-                penalty = (penalty * excess.sqrt()).clamp(1e-4, 1e6)
+                bracketed = (too_low > 0) & enough.isfinite()
+                penalty = torch.where(bracketed, (too_low * enough).sqrt(), penalty * excess.sqrt())
+                penalty = penalty.clamp(1e-4, 1e6)
             after = problem.evaluate(best)
         moved = best_loss < before.loss
         metrics = {
