@@ -19,7 +19,7 @@ class MLP:
     """h <- activation(h W + b) for each hidden layer, then h W + b.
 
     A row of parameters holds W1 [in, out] in row-major order, b1, W2, b2 and so on. Float32 on
-    the CPU goes through `metarl.nets.tuned`, unless the inputs need a gradient.
+    the CPU goes through `metarl.nets.tuned`.
     """
 
     sizes: tuple[int, ...]  # inputs, hidden..., outputs

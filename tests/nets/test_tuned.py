@@ -39,7 +39,7 @@ class Case:
 
     def oracle(self):
         tensors = (self.rows, self.inputs, self.actions, self.weights, self.vector)
-        return Case(replace(self.mlp, tuned=False), *(tensor.double() for tensor in tensors))
+        return type(self)(replace(self.mlp, tuned=False), *(tensor.double() for tensor in tensors))
 
     def theta(self):
         return self.rows.clone().requires_grad_().expand(len(self.inputs), -1)
@@ -130,6 +130,35 @@ def higher_derivatives(case, steps):
     return results
 
 
+def through_inputs(case, steps):
+    """A frozen network, as a critic is in an actor's loss; then with a penalty on its slope."""
+    case = replace(case, inputs=case.inputs.clone().requires_grad_())
+    theta = case.theta().detach()
+    results = [*grad(case.loss(theta), case.inputs)]
+    results += grad(case.loss(theta), case.inputs, create_graph=True)
+    for _ in range(steps):
+        results += grad(results[-1], case.inputs, case.inputs.cos(), create_graph=True)
+    return results
+
+
+def through_both(case, steps):
+    case = replace(case, inputs=case.inputs.clone().requires_grad_())
+    both = case.theta(), case.inputs
+    results = [*grad(case.loss(both[0]), both)]
+    results += grad(case.loss(both[0]), both, create_graph=True)
+    for _ in range(steps):
+        results += grad(results[-2:], both, (case.vector, case.inputs.cos()), create_graph=True)
+    return results
+
+
+class OnTrunk(Case):
+    """The inputs depend on the parameters, as they do after a recurrent cell."""
+
+    def policy(self, theta):
+        log_std = theta[:, :1, None]
+        return self.mlp(theta[:, 1:], self.inputs * log_std.exp()), log_std
+
+
 def assert_matches_oracle(pattern, case, steps=1):
     avoid_kinks(case, steps)
     for found, expected in zip(pattern(case, steps), pattern(case.oracle(), steps), strict=True):
@@ -168,6 +197,20 @@ def test_patterns_match_plain_autograd(pattern, case, steps):
     assert_matches_oracle(pattern, case, steps)
 
 
+@pytest.mark.parametrize("pattern", [through_inputs, through_both])
+@examples(20)
+@given(case=cases(st.sampled_from(NETWORKS)), steps=st.integers(0, 2))
+def test_input_gradients_match_plain_autograd(pattern, case, steps):
+    assert_matches_oracle(pattern, case, steps)
+
+
+@pytest.mark.parametrize("pattern", [meta_gradient, fisher_factors, higher_derivatives])
+@examples(8)
+@given(case=cases(st.sampled_from([CHEETAH, TANH, NETWORKS[4]])), steps=st.integers(0, 2))
+def test_a_network_on_a_trunk_matches_plain_autograd(pattern, case, steps):
+    assert_matches_oracle(pattern, OnTrunk(**vars(case)), steps)
+
+
 @examples(8)
 @given(case=cases(any_network))
 def test_any_shape_matches_plain_autograd(case):
@@ -178,7 +221,7 @@ def test_any_shape_matches_plain_autograd(case):
 @examples(150)
 @given(case=cases(any_network), steps=st.integers(0, 2))
 def test_many_shapes_match_plain_autograd(case, steps):
-    for pattern in (acting, meta_gradient, fisher_factors):
+    for pattern in (acting, meta_gradient, fisher_factors, through_inputs, through_both):
         assert_matches_oracle(pattern, case, steps)
 
 
@@ -192,6 +235,9 @@ def test_the_algorithms_patterns_never_reach_the_plain_formula(monkeypatch):
     monkeypatch.delattr(torch, "baddbmm")
     for pattern in (acting, meta_gradient, fisher_factors):
         pattern(make_case(TANH), steps=2)
+        pattern(OnTrunk(**vars(make_case(TANH))), steps=2)
+    for pattern in (through_inputs, through_both):
+        pattern(make_case(TANH), steps=1)
 
 
 def test_a_gradient_that_the_engine_does_not_need_is_not_computed(monkeypatch):
@@ -200,13 +246,43 @@ def test_a_gradient_that_the_engine_does_not_need_is_not_computed(monkeypatch):
     (pulled,) = grad(TANH(params, torch.ones(1, 5, 3)), params, u, create_graph=True)
     original, cotangents = autograd.Curvature.apply, []
 
-    def spy(params, u, *rest):
+    def spy(params, inputs, u, *rest):
         cotangents.append(u)
-        return original(params, u, *rest)
+        return original(params, inputs, u, *rest)
 
     monkeypatch.setattr(autograd.Curvature, "apply", spy)
     grad(pulled.sum(), u)
     assert cotangents == [None]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_gradient_for_the_inputs_alone_leaves_out_the_weights(monkeypatch, frozen):
+    params, inputs, u, _ = arguments(RELU)
+    original, results = launch.Kernels.pullback, []
+
+    def spy(*args):
+        results.extend(original(*args))
+        return tuple(results)
+
+    monkeypatch.setattr(launch.Kernels, "pullback", spy)
+    grad(RELU(params.requires_grad_(not frozen), inputs.requires_grad_()), inputs, u)
+    assert [result is None for result in results] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        (torch._C, "_are_functorch_transforms_active"),
+        (torch._C, "_will_engine_execute_node"),
+        (forward_ad, "_current_level"),
+    ],
+)
+def test_a_torch_without_a_private_name_takes_the_plain_path(monkeypatch, module, name):
+    params, inputs, _, _ = arguments(TANH)
+    monkeypatch.setattr(tuned, "_has_private_names", tuned._has_private_names.__wrapped__)
+    monkeypatch.delattr(module, name)
+    monkeypatch.delattr(tuned, "call")
+    assert torch.equal(TANH(params, inputs), TANH.plain(params, inputs))
 
 
 def derivatives(mlp, params, inputs, u, v):
@@ -309,7 +385,6 @@ def test_other_kinds_of_differentiation_take_the_plain_path():
     with forward_ad.dual_level():
         outputs = TANH(forward_ad.make_dual(params.contiguous(), v.contiguous()), inputs)
         torch.testing.assert_close(forward_ad.unpack_dual(outputs).tangent, pushed, **close)
-    assert grad(TANH(params, inputs.requires_grad_()).sum(), inputs)[0].any()
 
 
 def test_a_cotangent_without_memory_is_zero():

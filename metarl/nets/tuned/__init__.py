@@ -21,6 +21,16 @@ def kernels_for(sizes: tuple[int, ...], activation: str) -> Kernels:
     return Kernels(sizes, activation)
 
 
+@cache
+def _has_private_names() -> bool:
+    """Tell whether this torch has the names that we use from outside its public interface."""
+    return (
+        hasattr(torch._C, "_are_functorch_transforms_active")
+        and hasattr(torch._C, "_will_engine_execute_node")
+        and hasattr(forward_ad, "_current_level")
+    )
+
+
 def suits(sizes: tuple[int, ...], size: int, params: Tensor, inputs: Tensor) -> bool:
     """Tell whether the kernels can serve this call. Wrong shapes are the plain path's to report."""
     shape = inputs.shape
@@ -36,7 +46,7 @@ def suits(sizes: tuple[int, ...], size: int, params: Tensor, inputs: Tensor) -> 
         and 0 not in shape
         and 0 not in sizes
         and max(sizes) <= WIDEST
-        and not (inputs.requires_grad and torch.is_grad_enabled())
+        and _has_private_names()
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )
@@ -47,6 +57,6 @@ def call(
 ) -> Tensor:
     """Return `plain(params, inputs)`, for a call that `suits`."""
     compiled = kernels_for(sizes, activation)
-    if not (params.requires_grad and torch.is_grad_enabled()):
+    if not ((params.requires_grad or inputs.requires_grad) and torch.is_grad_enabled()):
         return compiled.forward(params, inputs)
     return forward(Network(compiled, plain), params, inputs)

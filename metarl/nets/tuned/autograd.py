@@ -1,10 +1,10 @@
 """The kernels as nodes of torch's autograd.
 
-With outputs f(params), the scalar u.f has the gradient J^T u in the parameters, and in
-(params, u) it has the Hessian [[H(u), J^T], [J, 0]]. These are `Forward`, `Pullback` and
-`Curvature`. The Hessian is symmetric, so `Curvature` is its own adjoint, and graphs can be
-differentiated in their vector arguments any number of times. Third derivatives of the network
-come from the plain formula.
+With outputs f(p), where p is the parameters and the inputs together, the scalar u.f has the
+gradient J^T u in p, and in (p, u) it has the Hessian [[H(u), J^T], [J, 0]]. These are `Forward`,
+`Pullback` and `Curvature`. The Hessian is symmetric, so `Curvature` is its own adjoint, and graphs
+can be differentiated in their vector arguments any number of times. Third derivatives of the
+network come from the plain formula.
 """
 
 from collections.abc import Callable
@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from metarl.nets.tuned.launch import Kernels
+from metarl.nets.tuned.launch import Kernels, Pair
 
 Plain = Callable[[Tensor, Tensor], Tensor]
-Pair = tuple[Tensor | None, Tensor | None]  # shaped like the parameters, and like the outputs
+Triple = tuple[Tensor | None, Tensor | None, Tensor | None]  # like parameters, inputs and outputs
 
 
 class Network(NamedTuple):
@@ -38,7 +38,7 @@ def _needed(ctx: Any, position: int) -> bool:
 
 
 class Forward(Function):
-    """params -> f(params)."""
+    """p -> f(p)."""
 
     @staticmethod
     def forward(ctx: Any, params: Tensor, inputs: Tensor, network: Network) -> Tensor:
@@ -51,65 +51,78 @@ class Forward(Function):
     @staticmethod
     def backward(ctx: Any, u: Tensor | None) -> tuple[Tensor | None, ...]:
         params, inputs, kept = ctx.saved_tensors
-        return None if u is None else _pullback(ctx.network, params, inputs, kept, u), None, None
+        wanted = (_needed(ctx, 0), _needed(ctx, 1)) if ctx.needs_input_grad[1] else (True, False)
+        return *_pullback(ctx.network, params, inputs, kept, u, wanted), None
 
 
 class Pullback(Function):
-    """(params, u) -> J^T u."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, params: Tensor, u: Tensor, inputs: Tensor, kept: Tensor, network: Network
-    ) -> Tensor:
-        ctx.network = network
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(params, inputs, kept, u)
-        return network.kernels.pullback(params, kept, u)
-
-    @staticmethod
-    def backward(ctx: Any, v: Tensor | None) -> tuple[Tensor | None, ...]:
-        params, inputs, kept, u = ctx.saved_tensors
-        u = u if _needed(ctx, 0) else None
-        return *_curvature(ctx.network, params, inputs, kept, u, v, None), None, None, None
-
-
-class Curvature(Function):
-    """(params, u, v, w) -> (H(u) v + J^T w, J v), where an absent u or w is zero."""
+    """(p, u) -> J^T u, in the parameters and in the inputs as far as each is `wanted`."""
 
     @staticmethod
     def forward(
         ctx: Any,
         params: Tensor,
-        u: Tensor | None,
-        v: Tensor,
-        w: Tensor | None,
         inputs: Tensor,
+        u: Tensor,
         kept: Tensor,
         network: Network,
+        wanted: tuple[bool, bool],
     ) -> Pair:
         ctx.network = network
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(params, inputs, kept, u, v, w)
-        shape = (*inputs.shape[:-1], network.kernels.sizes[-1])
-        return network.kernels.curvature(params, kept, shape, u, v, w)
+        ctx.save_for_backward(params, inputs, kept, u)
+        return network.kernels.pullback(params, kept, u, *wanted)
 
     @staticmethod
-    def backward(ctx: Any, z: Tensor | None, y: Tensor | None) -> tuple[Tensor | None, ...]:
-        params, inputs, kept, u, v, w = ctx.saved_tensors
-        for_v, for_w = _curvature(ctx.network, params, inputs, kept, u, z, y)
-        for_params = for_u = None
-        if _needed(ctx, 0) or (u is not None and _needed(ctx, 1)):
-            for_params, for_u = _third(ctx.network.plain, params, inputs, u, (v, w), (z, y))
-        for_u, for_w = None if u is None else for_u, None if w is None else for_w
-        return for_params, for_u, for_v, for_w, None, None, None
+    def backward(ctx: Any, v: Tensor | None, dx: Tensor | None) -> tuple[Tensor | None, ...]:
+        params, inputs, kept, u = ctx.saved_tensors
+        u = u if _needed(ctx, 0) or _needed(ctx, 1) else None
+        return *_curvature(ctx.network, params, inputs, kept, u, (v, dx, None)), None, None, None
+
+
+class Curvature(Function):
+    """(p, u, v, dx, w) -> (H(u) (v, dx) + J^T w, J (v, dx)), where an absent vector is zero."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        params: Tensor,
+        inputs: Tensor,
+        u: Tensor | None,
+        v: Tensor | None,
+        dx: Tensor | None,
+        w: Tensor | None,
+        kept: Tensor,
+        network: Network,
+    ) -> Triple:
+        ctx.network = network
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(params, inputs, kept, u, v, dx, w)
+        shape = (*inputs.shape[:-1], network.kernels.sizes[-1])
+        return network.kernels.curvature(params, kept, shape, u, v, dx, w, inputs.requires_grad)
+
+    @staticmethod
+    def backward(
+        ctx: Any, z: Tensor | None, zx: Tensor | None, y: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        params, inputs, kept, u, v, dx, w = ctx.saved_tensors
+        for_vectors = _curvature(ctx.network, params, inputs, kept, u, (z, zx, y))
+        for_point: Triple = None, None, None
+        if _needed(ctx, 0) or _needed(ctx, 1) or (u is not None and _needed(ctx, 2)):
+            for_point = _third(ctx.network.plain, params, inputs, u, (v, dx, w), (z, zx, y))
+        results = zip((*for_point, *for_vectors, None, None), ctx.needs_input_grad, strict=True)
+        return tuple(result if needed else None for result, needed in results)
 
 
 def forward(network: Network, params: Tensor, inputs: Tensor) -> Tensor:
-    """Return f(params), with a graph."""
-    if params.is_leaf:  # so that `_needed` can ask about the parameters
-        params = params.view_as(params)
-    outputs: Tensor = _apply(Forward, params, inputs, network)
+    """Return f(p), with a graph."""
+    outputs: Tensor = _apply(Forward, _not_leaf(params), _not_leaf(inputs), network)
     return outputs
+
+
+def _not_leaf(tensor: Tensor) -> Tensor:
+    """Return the tensor in a form that `_needed` can ask about."""
+    return tensor.view_as(tensor) if tensor.requires_grad and tensor.is_leaf else tensor
 
 
 def _apply(function: Any, *arguments: object) -> Any:
@@ -117,42 +130,52 @@ def _apply(function: Any, *arguments: object) -> Any:
     return function.apply(*arguments)
 
 
-def _pullback(network: Network, params: Tensor, inputs: Tensor, kept: Tensor, u: Tensor) -> Tensor:
-    if not torch.is_grad_enabled():
-        return network.kernels.pullback(params, kept, u)
-    gradient: Tensor = _apply(Pullback, params, u, inputs, kept, network)
-    return gradient
-
-
-def _curvature(
+def _pullback(
     network: Network,
     params: Tensor,
     inputs: Tensor,
     kept: Tensor,
     u: Tensor | None,
-    v: Tensor | None,
-    w: Tensor | None,
+    wanted: tuple[bool, bool],
 ) -> Pair:
-    if v is None:
-        return None if w is None else _pullback(network, params, inputs, kept, w), None
-    product: Pair = _apply(Curvature, params, u, v, w, inputs, kept, network)
+    if u is None:
+        return None, None
+    if not torch.is_grad_enabled():
+        return network.kernels.pullback(params, kept, u, *wanted)
+    gradients: Pair = _apply(Pullback, params, inputs, u, kept, network, wanted)
+    return gradients
+
+
+def _curvature(
+    network: Network, params: Tensor, inputs: Tensor, kept: Tensor, u: Tensor | None, along: Triple
+) -> Triple:
+    v, dx, w = along
+    if v is None and dx is None:
+        return *_pullback(network, params, inputs, kept, w, (True, inputs.requires_grad)), None
+    product: Triple = _apply(Curvature, params, inputs, u, v, dx, w, kept, network)
     return product
 
 
-def _third(plain: Plain, params: Tensor, inputs: Tensor, u: Tensor | None, *along: Pair) -> Pair:
-    """Return the gradient in (params, u) of the derivative of u.f along each pair in turn."""
+def _third(
+    plain: Plain, params: Tensor, inputs: Tensor, u: Tensor | None, *along: Triple
+) -> Triple:
+    """Return the gradient in (p, u) of the derivative of u.f along each triple in turn."""
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Fresh nodes make these partial derivatives, even though u depends on the parameters.
-        params = params.view_as(params)
+        params, inputs = _variable(params), _variable(inputs)
         outputs = plain(params, inputs)
-        u = torch.zeros_like(outputs) if u is None else u
-        u = u.view_as(u) if u.requires_grad else u.detach().requires_grad_()
-        zero = 0 * (params.square().sum() + u.square().sum()).square()  # keeps a graph to both
+        u = _variable(torch.zeros_like(outputs) if u is None else u)
+        point = params, inputs, u
+        zero = 0 * torch.stack([x.square().sum() for x in point]).sum().square()  # a graph to all
         scalar = (u * outputs).sum()
-        for pair in along:
-            slopes = torch.autograd.grad(scalar + zero, (params, u), create_graph=True)
-            terms = [(s * d).sum() for s, d in zip(slopes, pair, strict=True) if d is not None]
+        for triple in along:
+            slopes = torch.autograd.grad(scalar + zero, point, create_graph=True)
+            terms = [(s * d).sum() for s, d in zip(slopes, triple, strict=True) if d is not None]
             scalar = sum(terms, start=zero)
-        for_params, for_u = torch.autograd.grad(scalar, (params, u), create_graph=create_graph)
-    return for_params, for_u
+        for_params, for_x, for_u = torch.autograd.grad(scalar, point, create_graph=create_graph)
+    return for_params, for_x, for_u
+
+
+def _variable(tensor: Tensor) -> Tensor:
+    """Return a fresh node, whose derivatives are partial even if the others depend on `tensor`."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()

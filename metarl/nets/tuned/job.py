@@ -25,7 +25,9 @@ class Job(NamedTuple, Generic[T]):
     tangent: T  # v [member, size]
     tangent_stride: T
     inputs: T  # [member, sample, in]
+    input_tangent: T  # dx [member, sample, in]
     cotangent: T  # u [member, sample, out]
     pulled: T  # w [member, sample, out]
     outputs: T  # result [member, sample, out]
     gradient: T  # result [chunk, member, size]
+    input_gradient: T  # result [member, sample, in]

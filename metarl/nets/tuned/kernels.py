@@ -2,6 +2,7 @@
 
 Layer l maps h[l] to h[l + 1] = act(h[l] W[l] + b[l]); h[0] is the input, and the last layer has
 no activation. J is the Jacobian of the outputs f in the parameters, and H(u) the Hessian of u.f.
+In a kernel `with_inputs`, both are taken in the parameters and the inputs together.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,11 @@ RECOMPUTED_INPUTS = 8
 class Emitter:
     """Emits one kernel: call `forward`, `pullback` or `curvature`, then compile `code`."""
 
-    def __init__(self, sizes: tuple[int, ...], activation: str, target: Target) -> None:
+    def __init__(
+        self, sizes: tuple[int, ...], activation: str, target: Target, with_inputs: bool = False
+    ) -> None:
+        self.with_inputs = with_inputs
+        self.lowest = 0 if with_inputs else 1  # the first level that has tangents and gradients
         self.sizes, self.activation, self.depth = sizes, activation, len(sizes) - 1
         self.offsets = [0, *accumulate((i + 1) * o for i, o in pairwise(sizes))]
         self.recomputes = self.depth > 1 and sizes[0] <= RECOMPUTED_INPUTS
@@ -43,21 +48,19 @@ class Emitter:
             tile.write(self.h[-1], self._samples(self.job.outputs, self.sizes[-1]))
 
     def pullback(self) -> None:
-        """gradient = J^T w.
+        """gradient = J^T w; the part for the parameters is computed only if it is asked for.
 
         From g[depth] = w: dW[l] = h[l]^T g[l + 1] and g[l] = act' * (g[l + 1] W[l]^T).
         """
         with self._each_tile(has_gradient=True) as tile:
             h, g = self.h, self._scratch(2)
-            self._read_cotangent(tile, self.job.pulled, g[-1])
-            with self.code.when(self._contributes(tile, g[-1])):
+            self._read_optional(tile, self.job.pulled, g[-1])
+            with self._unless_zero(tile, g):
                 self._restore(tile)
                 for layer in reversed(range(self.depth)):
-                    tile.add_outer(
-                        self._weight(self.gradient, layer).start, [(h[layer], g[layer + 1])]
-                    )
-                    tile.add_sum(self._bias(self.gradient, layer), g[layer + 1])
-                    if layer:
+                    with self.code.when(self.job.gradient.compare("!=", 0)):
+                        self._add_gradient(tile, layer, [(h[layer], g[layer + 1])])
+                    if layer >= self.lowest:
                         terms = [(g[layer + 1], self._weight(self.params, layer).T)]
                         tile.multiply(g[layer], terms, partial(self._times_slope, layer))
 
@@ -66,24 +69,26 @@ class Emitter:
 
         This is the derivative of the forward pass and of the pullback of u, as the parameters
         move along v = (V, c) and u moves along w. The tangent of the forward pass is
-        dh[l + 1] = act' * (h[l] V[l] + dh[l] W[l] + c[l]), from dh[0] = 0.
+        dh[l + 1] = act' * (h[l] V[l] + dh[l] W[l] + c[l]), from dh[0] = dx or 0.
         """
         with self._each_tile(has_gradient=True) as tile:
             job, h = self.job, self.h
             dh, g, dg = self._scratch(2), self._scratch(3), self._scratch(4)
             tangent = self.code.address(job.tangent) + self.member * job.tangent_stride
             self._restore(tile)
+            if self.with_inputs:
+                self._read_optional(tile, job.input_tangent, dh[0])
             for layer in range(self.depth):
                 terms = [(h[layer], self._weight(tangent, layer))]
-                if layer:
+                if layer >= self.lowest:
                     terms.append((dh[layer], self._weight(self.params, layer)))
                 finish = partial(self._times_slope, layer + 1)
                 tile.multiply(dh[layer + 1], terms, finish, self._bias(tangent, layer))
             tile.write(dh[-1], self._samples(job.outputs, self.sizes[-1]))
             with self.code.when(job.gradient.compare("!=", 0)):
-                self._read_cotangent(tile, job.cotangent, g[-1])
-                self._read_cotangent(tile, job.pulled, dg[-1])
-                with self.code.when(self._contributes(tile, g[-1], dg[-1])):
+                self._read_optional(tile, job.cotangent, g[-1])
+                self._read_optional(tile, job.pulled, dg[-1])
+                with self._unless_zero(tile, dg, g[-1]):
                     for layer in reversed(range(self.depth)):
                         self._pullback_tangent(tile, layer, tangent, dh, g, dg)
 
@@ -104,11 +109,10 @@ class Emitter:
         """
         h, above = self.h, layer + 1
         outers = [(h[layer], dg[above]), (dh[layer], g[above])]
-        tile.add_outer(self._weight(self.gradient, layer).start, outers if layer else outers[:1])
-        tile.add_sum(self._bias(self.gradient, layer), dg[above])
-        if not layer:
+        self._add_gradient(tile, layer, outers if layer >= self.lowest else outers[:1])
+        if layer < self.lowest:
             return
-        bends = self.activation == "tanh"
+        bends = self.activation == "tanh" and layer > 0
 
         def finish_g(cell: Cell, total: Value) -> Value:
             if bends:
@@ -120,9 +124,14 @@ class Emitter:
             return cell.load(dg[layer]) * -2 + total if bends else total
 
         weight, moved = self._weight(self.params, layer).T, self._weight(tangent, layer).T
-        if bends or layer > 1:
+        if bends or layer > self.lowest:
             tile.multiply(g[layer], [(g[above], weight)], finish_g)
         tile.multiply(dg[layer], [(dg[above], weight), (g[above], moved)], finish_dg)
+
+    def _add_gradient(self, tile: Tile, layer: int, terms: list[tuple[Buffer, Buffer]]) -> None:
+        """Add x^T y of each term to the weights' gradient, and the first y to the bias's."""
+        tile.add_outer(self._weight(self.gradient, layer).start, terms)
+        tile.add_sum(self._bias(self.gradient, layer), terms[0][1])
 
     def _apply(self, tile: Tile, layer: int) -> None:
         def finish(cell: Cell, z: Value) -> Value:
@@ -137,15 +146,25 @@ class Emitter:
             self._apply(tile, 0)
 
     def _times_slope(self, level: int, cell: Cell, value: Value) -> Value:
-        if level == self.depth:
+        if level in (0, self.depth):
             return value
         return times_slope(self.activation, cell.load(self.h[level]), value)
 
-    def _read_cotangent(self, tile: Tile, array: Value, buffer: Buffer) -> None:
+    def _read_optional(self, tile: Tile, array: Value, buffer: Buffer) -> None:
         with self.code.when(array.compare("!=", 0)):
             tile.read(self._samples(array, buffer.features), buffer)
         with self.code.when(array.compare("==", 0)):
             tile.clear(buffer)
+
+    @contextmanager
+    def _unless_zero(self, tile: Tile, g: list[Buffer], *others: Buffer) -> Iterator[None]:
+        """Skip a pass from g[depth] to g[0] that would yield zeros, and hand out g[0]."""
+        if self.with_inputs:
+            tile.clear(g[0])
+        with self.code.when(self._contributes(tile, *others, g[-1])):
+            yield
+        if self.with_inputs:
+            tile.write(g[0], self._samples(self.job.input_gradient, self.sizes[0]))
 
     def _contributes(self, tile: Tile, *cotangents: Buffer) -> Value:
         """Return the condition that a cotangent is nonzero, or that there is a NaN to pass on."""

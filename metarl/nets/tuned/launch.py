@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from metarl.nets.tuned.codegen import Target
 
 Kind = Literal["forward", "pullback", "curvature"]
+Pair = tuple[Tensor | None, Tensor | None]  # shaped like the parameters, and like the inputs
 
 CHUNK_SAMPLES = 1024
 MOST_CHUNKS = 32
@@ -47,7 +48,7 @@ class Kernels:
     """The compiled kernels of one shape of network, for the host unless a target is given.
 
     Nothing here checks shapes or dtypes. With M members, N samples and P parameters, `params`
-    and v are [M, P], `inputs` is [M, ..., in], and u and w are [M, ..., out], all float32.
+    and v are [M, P], `inputs` and dx are [M, ..., in], and u and w are [M, ..., out], all float32.
     """
 
     def __init__(
@@ -55,9 +56,9 @@ class Kernels:
     ) -> None:
         self.sizes, self.activation, self.target = sizes, activation, target
         self.size = sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
-        self._entries: dict[Kind, Callable[..., None]] = {}
+        self._entries: dict[tuple[Kind, bool], Callable[..., None]] = {}
         self._machine_code: list[object] = []
-        self._entry("forward")
+        self._entry("forward", with_inputs=False)
 
     def forward(self, params: Tensor, inputs: Tensor, kept: Tensor | None = None) -> Tensor:
         """Return the outputs, and fill `kept` (from `new_kept`) for the derivatives."""
@@ -71,11 +72,13 @@ class Kernels:
         samples = inputs.numel() // (members * self.sizes[0])
         return memory.recycled(members * -(-samples // self._panel_samples) * self._kept_panel)
 
-    def pullback(self, params: Tensor, kept: Tensor, w: Tensor) -> Tensor:
-        """Return J^T w."""
-        gradient = self._run("pullback", params, kept, w, w=_dense(w), has_gradient=True)
-        assert gradient is not None
-        return gradient
+    def pullback(
+        self, params: Tensor, kept: Tensor, w: Tensor, for_params: bool, for_inputs: bool
+    ) -> Pair:
+        """Return the parts of J^T w that are asked for."""
+        return self._run(
+            "pullback", params, kept, w, w=_dense(w), for_params=for_params, for_inputs=for_inputs
+        )
 
     def curvature(
         self,
@@ -83,17 +86,24 @@ class Kernels:
         kept: Tensor,
         shape: tuple[int, ...],
         u: Tensor | None,
-        v: Tensor,
+        v: Tensor | None,
+        dx: Tensor | None,
         w: Tensor | None,
-    ) -> tuple[Tensor | None, Tensor]:
-        """Return H(u) v + J^T w, and J v in the outputs' `shape`. None stands for zero."""
+        for_inputs: bool,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        """Return the parts of H(u) (v, dx) + J^T w, and J (v, dx) in the outputs' `shape`.
+
+        None stands for zero.
+        """
         outputs = memory.empty(*shape)
-        u, w = (None if x is None else _dense(x) for x in (u, w))
-        has_gradient = u is not None or w is not None
-        gradient = self._run(
-            "curvature", params, kept, outputs, None, u, _rows(v), w, outputs, has_gradient
+        u, dx, w = (None if x is None else _dense(x) for x in (u, dx, w))
+        v = torch.zeros_like(params[:1]).expand_as(params) if v is None else _rows(v)
+        pulls = u is not None or w is not None
+        for_inputs = pulls and (for_inputs or dx is not None)
+        gradients = self._run(
+            "curvature", params, kept, outputs, None, u, v, dx, w, outputs, pulls, for_inputs
         )
-        return gradient, outputs
+        return *gradients, outputs
 
     def _run(
         self,
@@ -104,17 +114,22 @@ class Kernels:
         inputs: Tensor | None = None,
         u: Tensor | None = None,
         v: Tensor | None = None,
+        dx: Tensor | None = None,
         w: Tensor | None = None,
         outputs: Tensor | None = None,
-        has_gradient: bool = False,
-    ) -> Tensor | None:
-        entry, params, members = self._entry(kind), _rows(params), params.shape[0]
+        for_params: bool = False,
+        for_inputs: bool = False,
+    ) -> Pair:
+        entry = self._entry(kind, with_inputs=for_inputs or dx is not None)
+        params, members = _rows(params), params.shape[0]
         samples = like_outputs.numel() // (members * self.sizes[-1])
         chunks, chunk_samples = _chunking(samples, self.size)
         threads = min(members * chunks, members * samples * self.size // WORK_PER_THREAD)
         threads = min(threads, torch.get_num_threads()) if threads > 1 else 1
-        gradient = None
-        if has_gradient:
+        gradient = input_gradient = None
+        if for_inputs:
+            input_gradient = memory.empty(*like_outputs.shape[:-1], self.sizes[0])
+        if for_params:
             floats = chunks * members * self.size
             gradient = memory.recycled(floats) if chunks > 1 else memory.empty(members, self.size)
         job = Job(
@@ -130,39 +145,41 @@ class Kernels:
             tangent=0 if v is None else v.data_ptr(),
             tangent_stride=0 if v is None else v.stride(0),
             inputs=0 if inputs is None else inputs.data_ptr(),
+            input_tangent=0 if dx is None else dx.data_ptr(),
             cotangent=0 if u is None else u.data_ptr(),
             pulled=0 if w is None else w.data_ptr(),
             outputs=0 if outputs is None else outputs.data_ptr(),
             gradient=0 if gradient is None else gradient.data_ptr(),
+            input_gradient=0 if input_gradient is None else input_gradient.data_ptr(),
         )
         parallel_for = _parallel_for() if threads > 1 else None
         if parallel_for is None:
             entry(0, 1, _Fields(*job))
         elif parallel_for(0, threads, 1, entry, _Fields(*job)):
             raise RuntimeError("torch could not run the tuned kernel on its threads")
-        if gradient is None or chunks == 1:
-            return gradient
-        return reduce(torch.add, gradient.view(chunks, members, self.size).unbind())
+        if gradient is not None and chunks > 1:
+            gradient = reduce(torch.add, gradient.view(chunks, members, self.size).unbind())
+        return gradient, input_gradient
 
-    def _entry(self, kind: Kind) -> Callable[..., None]:
-        if kind not in self._entries:
+    def _entry(self, kind: Kind, with_inputs: bool) -> Callable[..., None]:
+        if (kind, with_inputs) not in self._entries:
             with _compiling:
-                if kind not in self._entries:
-                    self._compile(kind)
-        return self._entries[kind]
+                if (kind, with_inputs) not in self._entries:
+                    self._compile(kind, with_inputs)
+        return self._entries[kind, with_inputs]
 
-    def _compile(self, kind: Kind) -> None:
+    def _compile(self, kind: Kind, with_inputs: bool) -> None:
         # Imported here so that LLVM is loaded only by programs that use it.
         from metarl.nets.tuned.codegen import Target
         from metarl.nets.tuned.kernels import Emitter
 
-        emitter = Emitter(self.sizes, self.activation, self.target or Target.host())
+        emitter = Emitter(self.sizes, self.activation, self.target or Target.host(), with_inputs)
         getattr(emitter, kind)()
         address, owner = emitter.code.compile()
         self._scratch_floats = emitter.scratch_floats
         self._panel_samples, self._kept_panel = emitter.panel_samples, emitter.kept_panel
         self._machine_code.append(owner)
-        self._entries[kind] = _Entry(address)
+        self._entries[kind, with_inputs] = _Entry(address)
 
 
 def _chunking(samples: int, size: int) -> tuple[int, int]:
