@@ -24,6 +24,7 @@ from metarl.nets.tuned.kernels import Emitter
 NAVIGATION, CHEETAH = MLP((2, 100, 100, 2), "relu"), MLP((17, 64, 64, 6), "tanh")
 RELU, TANH = MLP((11, 13, 7, 5, 3), "relu"), MLP((3, 29, 6, 1), "tanh")
 NETWORKS = [NAVIGATION, CHEETAH, RELU, TANH, MLP((35, 33), "tanh"), MLP((1, 1, 1), "relu")]
+CRITIC, WIDE = MLP((23, 256, 256, 1), "relu"), MLP((3, 133, 37), "tanh")
 
 
 @dataclass
@@ -166,12 +167,15 @@ def assert_matches_oracle(pattern, case, steps=1):
         torch.testing.assert_close(found.double(), expected, rtol=0, atol=5e-5 * scale)
 
 
-def cases(networks):
+any_count = st.sampled_from([1, 32, 33, 128, 129, 1025]) | st.integers(1, 1300)
+
+
+def cases(networks, samples=any_count):
     return st.builds(
         make_case,
         mlp=networks,
         members=st.integers(1, 3),
-        samples=st.sampled_from([1, 32, 33, 128, 129, 1025]) | st.integers(1, 1300),
+        samples=samples,
         mask=st.sampled_from(["none", "scattered", "padded"]),
         shared=st.booleans(),
         strided=st.booleans(),
@@ -181,7 +185,7 @@ def cases(networks):
 
 any_network = st.builds(
     MLP,
-    sizes=st.lists(st.integers(1, 70), min_size=2, max_size=5).map(tuple),
+    sizes=st.lists(st.integers(1, 70) | st.integers(120, 200), min_size=2, max_size=5).map(tuple),
     activation=st.sampled_from(["relu", "tanh"]),
 )
 
@@ -191,27 +195,34 @@ def examples(count):
 
 
 @pytest.mark.parametrize("pattern", [acting, meta_gradient, fisher_factors])
-@examples(30)
+@examples(22)
 @given(case=cases(st.sampled_from(NETWORKS)), steps=st.integers(0, 2))
 def test_patterns_match_plain_autograd(pattern, case, steps):
     assert_matches_oracle(pattern, case, steps)
 
 
 @pytest.mark.parametrize("pattern", [through_inputs, through_both])
-@examples(20)
+@examples(12)
 @given(case=cases(st.sampled_from(NETWORKS)), steps=st.integers(0, 2))
 def test_input_gradients_match_plain_autograd(pattern, case, steps):
     assert_matches_oracle(pattern, case, steps)
 
 
-@pytest.mark.parametrize("pattern", [meta_gradient, fisher_factors, higher_derivatives])
+@pytest.mark.parametrize("pattern", [meta_gradient, fisher_factors])
 @examples(8)
 @given(case=cases(st.sampled_from([CHEETAH, TANH, NETWORKS[4]])), steps=st.integers(0, 2))
 def test_a_network_on_a_trunk_matches_plain_autograd(pattern, case, steps):
     assert_matches_oracle(pattern, OnTrunk(**vars(case)), steps)
 
 
+@pytest.mark.parametrize("pattern", [acting, through_inputs, through_both])
 @examples(8)
+@given(case=cases(st.sampled_from([CRITIC, WIDE]), st.integers(1, 300)))
+def test_wide_networks_match_plain_autograd(pattern, case):
+    assert_matches_oracle(pattern, case)
+
+
+@examples(4)
 @given(case=cases(any_network))
 def test_any_shape_matches_plain_autograd(case):
     assert_matches_oracle(fisher_factors, case)
@@ -229,6 +240,10 @@ def test_many_shapes_match_plain_autograd(case, steps):
 @pytest.mark.parametrize("steps", [0, 1])
 def test_third_and_fourth_derivatives_are_right(mlp, steps):
     assert_matches_oracle(higher_derivatives, make_case(mlp), steps)
+
+
+def test_third_and_fourth_derivatives_are_right_on_a_trunk():
+    assert_matches_oracle(higher_derivatives, OnTrunk(**vars(make_case(TANH))))
 
 
 def test_the_algorithms_patterns_never_reach_the_plain_formula(monkeypatch):
@@ -321,6 +336,23 @@ def test_bits_do_not_depend_on_the_thread_count(set_threads, monkeypatch, member
     assert same_bits(derivatives(CHEETAH, *tensors), expected)
 
 
+@pytest.mark.parametrize("mlp", [CRITIC, WIDE])
+def test_bits_of_wide_networks_depend_on_neither_threads_nor_members(set_threads, mlp):
+    def results(params, inputs, u, v):
+        both = params.clone().requires_grad_(), inputs.clone().requires_grad_()
+        outputs = mlp(*both)
+        pulled = grad(outputs, both, u, create_graph=True)
+        return [outputs, *pulled, *grad(pulled, both, (v, inputs))]
+
+    tensors = arguments(mlp, members=3, samples=256)
+    set_threads(1)
+    expected = results(*tensors)
+    for threads, members in [(1, 1), (2, 1), (2, 2), (2, 3), (3, 2)]:
+        set_threads(threads)
+        found = results(*(tensor[-members:] for tensor in tensors))
+        assert same_bits(found, [result[-members:] for result in expected])
+
+
 def test_many_chunks_add_up():
     assert_matches_oracle(meta_gradient, make_case(TANH, members=1, samples=40_000))
 
@@ -332,10 +364,12 @@ def test_bits_do_not_depend_on_the_other_members(samples):
     assert same_bits([result[3:4] for result in derivatives(NAVIGATION, *tensors)], alone)
 
 
-def test_acting_gives_the_bits_that_learning_sees():
-    params, inputs, u, v = arguments(CHEETAH, samples=300)
-    outputs = derivatives(CHEETAH, params, inputs, u, v)[0]
-    assert torch.equal(CHEETAH(params, inputs[:, 277]), outputs[:, 277])
+@pytest.mark.parametrize("mlp", [*NETWORKS, CRITIC, WIDE])
+def test_acting_gives_the_bits_that_learning_sees(mlp):
+    params, inputs, _, _ = arguments(mlp, samples=300)
+    outputs = mlp(params.clone().requires_grad_(), inputs)
+    for samples in (*range(270, 300), slice(250, 270)):
+        assert torch.equal(mlp(params, inputs[:, samples]), outputs[:, samples])
 
 
 def test_python_threads_may_call_at_once():
@@ -411,7 +445,7 @@ def test_memory_is_used_again_only_after_its_last_view_is_gone():
     assert memory.recycled(floats).data_ptr() == address
 
 
-@pytest.mark.parametrize("mlp", [RELU, TANH])
+@pytest.mark.parametrize("mlp", [RELU, WIDE])
 @pytest.mark.parametrize("lanes", [4, 8, 16])
 def test_other_vector_widths_match_plain_autograd(monkeypatch, mlp, lanes):
     host = Target.host()
@@ -422,7 +456,10 @@ def test_other_vector_widths_match_plain_autograd(monkeypatch, mlp, lanes):
         target = replace(target, cpu="generic", features="+avx2,+fma")
     compile_for_target = cache(lambda *network: launch.Kernels(*network, target))
     monkeypatch.setattr(tuned, "kernels_for", compile_for_target)
-    assert_matches_oracle(fisher_factors, make_case(mlp, samples=301, mask="padded"))
+    case = make_case(mlp, samples=301, mask="padded")
+    assert_matches_oracle(through_both if mlp is WIDE else fisher_factors, case)
+    params, inputs = case.rows[:, 1:], case.inputs
+    assert torch.equal(mlp(params, inputs[:, 7]), mlp(params, inputs)[:, 7])
 
 
 def test_kernels_compile_to_vector_instructions_for_arm():

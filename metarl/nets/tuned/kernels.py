@@ -10,17 +10,20 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
 
+from metarl.nets.tuned import single
 from metarl.nets.tuned.activations import activate, times_slope
 from metarl.nets.tuned.codegen import Address, Code, Target, Value
 from metarl.nets.tuned.job import TILE, Job
-from metarl.nets.tuned.tiles import PANEL_VECTORS, Buffer, Cell, Matrix, Tile
+from metarl.nets.tuned.tiles import PANEL_VECTORS, STRIP_VECTORS, Buffer, Cell, Matrix, Tile
 
 # A first layer with this few inputs is cheaper to compute again than to fetch from memory.
 RECOMPUTED_INPUTS = 8
+# Networks with a layer wider than this take their weights' gradients by `add_wide_outer`.
+NARROW = 128
 
 
 class Emitter:
-    """Emits one kernel: call `forward`, `pullback` or `curvature`, then compile `code`."""
+    """Emits one kernel: call one of the public methods, then compile `code`."""
 
     def __init__(
         self, sizes: tuple[int, ...], activation: str, target: Target, with_inputs: bool = False
@@ -33,9 +36,10 @@ class Emitter:
         self.kept_sizes = (sizes[0], *sizes[2:]) if self.recomputes else sizes
         self.panel_samples = PANEL_VECTORS * target.lanes
         self.kept_panel = self._panel_floats(self.kept_sizes)
-        # Room for h, its tangent, and two gradients, at every layer.
+        # Room for h, its tangent, and two gradients, at every layer, and then for two strips.
         self.scratch_part = TILE // self.panel_samples * self._panel_floats(sizes)
-        self.scratch_floats = 5 * self.scratch_part
+        self.strip_floats = TILE * STRIP_VECTORS * target.lanes if max(sizes) > NARROW else 0
+        self.scratch_floats = 5 * self.scratch_part + 2 * self.strip_floats
         self.code = Code(target)
         self.job = Job(*map(self.code.field, range(len(Job._fields))))
 
@@ -46,6 +50,19 @@ class Emitter:
             for layer in range(self.depth):
                 self._apply(tile, layer)
             tile.write(self.h[-1], self._samples(self.job.outputs, self.sizes[-1]))
+
+    def forward_single(self) -> None:
+        """outputs = f(inputs), for one sample of each member; nothing is kept."""
+        code, job = self.code, self.job
+        with code.tickets(self._claim, job.members) as member:
+            params = code.address(job.params) + member * job.params_stride
+            h = [buffer.start for buffer in self._scratch(0)]
+            h[0] = code.address(job.inputs) + member * self.sizes[0]
+            h[-1] = code.address(job.outputs) + member * self.sizes[-1]
+            for layer, shape in enumerate(pairwise(self.sizes)):
+                weight, bias = self._weight(params, layer), self._bias(params, layer)
+                finish = partial(self._activate, layer + 1)
+                single.multiply(code, h[layer + 1], h[layer], weight, bias, shape, finish)
 
     def pullback(self) -> None:
         """gradient = J^T w; the part for the parameters is computed only if it is asked for.
@@ -130,15 +147,23 @@ class Emitter:
 
     def _add_gradient(self, tile: Tile, layer: int, terms: list[tuple[Buffer, Buffer]]) -> None:
         """Add x^T y of each term to the weights' gradient, and the first y to the bias's."""
-        tile.add_outer(self._weight(self.gradient, layer).start, terms)
+        out = self._weight(self.gradient, layer).start
+        if self.strip_floats and self.sizes[layer + 1] >= self.panel_samples:
+            strip = self._region() + 5 * self.scratch_part
+            tile.add_wide_outer(out, terms, [strip, strip + self.strip_floats])
+        else:
+            tile.add_outer(out, terms)
         tile.add_sum(self._bias(self.gradient, layer), terms[0][1])
 
     def _apply(self, tile: Tile, layer: int) -> None:
         def finish(cell: Cell, z: Value) -> Value:
-            return z if layer + 1 == self.depth else activate(self.activation, z)
+            return self._activate(layer + 1, z)
 
         terms = [(self.h[layer], self._weight(self.params, layer))]
         tile.multiply(self.h[layer + 1], terms, finish, self._bias(self.params, layer))
+
+    def _activate(self, level: int, z: Value) -> Value:
+        return z if level == self.depth else activate(self.activation, z)
 
     def _restore(self, tile: Tile) -> None:
         """Compute the activations that the forward pass did not keep."""
@@ -182,8 +207,7 @@ class Emitter:
     def _each_tile(self, has_gradient: bool) -> Iterator[Tile]:
         """Loop over the tiles of the chunks that this worker claims, and point at their data."""
         code, job, size = self.code, self.job, self.offsets[-1]
-        claim = partial(code.take_ticket, Job._fields.index("claimed"))
-        with code.tickets(claim, job.members * job.chunks) as ticket:
+        with code.tickets(self._claim, job.members * job.chunks) as ticket:
             self.member, chunk = ticket // job.chunks, ticket % job.chunks
             self.params = code.address(job.params) + self.member * job.params_stride
             if has_gradient:
@@ -200,6 +224,9 @@ class Emitter:
                 upcoming = Buffer(following, sum(self.kept_sizes), self.kept_panel)
                 yield Tile(code, (end - self.first).at_most(TILE), upcoming)
 
+    def _claim(self) -> Value:
+        return self.code.take_ticket(Job._fields.index("claimed"))
+
     def _activations(self) -> list[Buffer]:
         """Place h in the kept array, or in the scratch region if the job has none."""
         job, width = self.job, self.panel_samples
@@ -212,9 +239,11 @@ class Emitter:
             h.insert(1, self._scratch(1)[1])
         return h
 
+    def _region(self) -> Address:
+        return self.code.address(self.job.scratch) + self.code.worker * self.scratch_floats
+
     def _scratch(self, part: int) -> list[Buffer]:
-        region = self.code.address(self.job.scratch) + self.code.worker * self.scratch_floats
-        return self._buffers(region + part * self.scratch_part, self.sizes)
+        return self._buffers(self._region() + part * self.scratch_part, self.sizes)
 
     def _buffers(self, start: Address, sizes: Sequence[int]) -> list[Buffer]:
         stride, firsts = self._panel_floats(sizes), [0, *accumulate(sizes[:-1])]

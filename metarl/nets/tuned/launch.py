@@ -17,7 +17,7 @@ from metarl.nets.tuned.job import TILE, Job
 if TYPE_CHECKING:
     from metarl.nets.tuned.codegen import Target
 
-Kind = Literal["forward", "pullback", "curvature"]
+Kind = Literal["forward", "forward_single", "pullback", "curvature"]
 Pair = tuple[Tensor | None, Tensor | None]  # shaped like the parameters, and like the inputs
 
 CHUNK_SAMPLES = 1024
@@ -64,7 +64,9 @@ class Kernels:
         """Return the outputs, and fill `kept` (from `new_kept`) for the derivatives."""
         inputs = _dense(inputs)
         outputs = memory.empty(*inputs.shape[:-1], self.sizes[-1])
-        self._run("forward", params, kept, outputs, inputs=inputs, outputs=outputs)
+        is_single = kept is None and inputs.numel() == inputs.shape[0] * self.sizes[0]
+        kind: Kind = "forward_single" if is_single else "forward"
+        self._run(kind, params, kept, outputs, inputs=inputs, outputs=outputs)
         return outputs
 
     def new_kept(self, inputs: Tensor) -> Tensor:
@@ -126,6 +128,9 @@ class Kernels:
         chunks, chunk_samples = _chunking(samples, self.size)
         threads = min(members * chunks, members * samples * self.size // WORK_PER_THREAD)
         threads = min(threads, torch.get_num_threads()) if threads > 1 else 1
+        if chunks == 2 and chunk_samples == TILE and members % threads == 0:
+            # One chunk of two tiles makes the same sum, and saves a copy of the gradient.
+            chunks, chunk_samples = 1, 2 * TILE
         gradient = input_gradient = None
         if for_inputs:
             input_gradient = memory.empty(*like_outputs.shape[:-1], self.sizes[0])

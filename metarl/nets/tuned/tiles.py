@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from itertools import product
 
 from metarl.nets.tuned.codegen import Address, Code, Index, Value
+from metarl.nets.tuned.shuffles import fold_lanes, fold_quads, transpose
 
 PANEL_VECTORS = 2
+STRIP_VECTORS = 4  # at most, across the features of a strip
 LINE = 16  # floats in a cache line
 
 
@@ -166,6 +168,48 @@ class Tile:
                             sums[n] += a * b
                 self._add_totals(out + (top * width + left), width, sums, columns)
 
+    def add_wide_outer(
+        self, out: Address, terms: Sequence[tuple[Buffer, Buffer]], strips: Sequence[Address]
+    ) -> None:
+        """Do as `add_outer`, with no sums across lanes: vectors run across the features of y.
+
+        A strip of each y at a time is transposed to [sample, feature], at its entry of `strips`.
+        """
+        code, lanes, (height, width) = self.code, self.lanes, (b.features for b in terms[0])
+        span = lanes * STRIP_VECTORS * code.target.registers // 32
+        for left, columns in code.blocks(width, span):
+            for (_, y), strip in zip(terms, strips, strict=False):
+                self._fill_strip(strip, span, y, left, columns)
+            firsts = range(0, columns, lanes)
+            for top, rows in code.blocks(height, 6):
+                sums = [self.zero] * (rows * len(firsts))
+                for (x, _), strip in zip(terms, strips, strict=False):
+                    with code.loop(0, self.panels, carried=sums) as panel:
+                        column = x.start + (panel * x.panel_stride + top * self.width)
+                        with code.loop(0, self.width, carried=sums) as n:
+                            row = strip + (panel * self.width + n) * span
+                            ys = [(row + j).load(lanes) for j in firsts]
+                            for i in range(rows):
+                                a = (column + n + i * self.width).broadcast(lanes)
+                                for k, b in enumerate(ys, i * len(ys)):
+                                    sums[k] += a * b
+                for total, (i, j) in zip(sums, product(range(rows), firsts), strict=True):
+                    entries, count = (
+                        out + (top * width + left) + (i * width + j),
+                        min(lanes, columns - j),
+                    )
+                    entries.store(entries.load(count) + total.shuffle(total, range(count)))
+
+    def _fill_strip(self, strip: Address, span: int, y: Buffer, left: Value, columns: int) -> None:
+        """Transpose `columns` features of y into rows that lie `span` apart."""
+        code, lanes = self.code, self.lanes
+        with code.loop(0, self.panels * self.width, lanes) as sample:
+            for first, count in code.blocks(columns, lanes):
+                source = self._column(y, sample) + (left + first) * self.width
+                square = [(source + j * self.width).load(lanes) for j in range(count)]
+                for n, row in enumerate(transpose(square + [self.zero] * (lanes - count))):
+                    (strip + (sample * span + first) + n * span).store(row)
+
     def add_sum(self, out: Address, y: Buffer) -> None:
         """Add to out[j] the sum over n of y[j, n]."""
         for left, columns in self.code.blocks(y.features, 4):
@@ -184,33 +228,12 @@ class Tile:
     def _add_totals(self, out: Address, stride: int, sums: list[Value], columns: int) -> None:
         """Add the total of each vector of a row-major block to its entry of `out`."""
         rows = [sums[n : n + columns] for n in range(0, len(sums), columns)]
-        quads = [_fold_lanes([*row, *row[-1:] * (4 - columns)]) for row in rows]
+        quads = [fold_lanes([*row, *row[-1:] * (4 - columns)]) for row in rows]
         group = self.lanes // 4
         for first in range(0, len(rows), group):
             some = quads[first : first + group]
-            totals = _fold_quads([*some, *some[-1:] * (group - len(some))])
+            totals = fold_quads([*some, *some[-1:] * (group - len(some))])
             for n in range(len(some)):
                 entries = out + (first + n) * stride
                 row = totals.shuffle(totals, range(4 * n, 4 * n + columns))
                 entries.store(entries.load(columns) + row)
-
-
-def _fold_lanes(vectors: list[Value]) -> Value:
-    """Merge four vectors: lane 4q + j is the sum of the q-th four lanes of vector j."""
-    lanes = vectors[0].lanes
-
-    def fold(a: Value, b: Value) -> Value:
-        even = [q + n for q in range(0, lanes, 4) for n in (0, 2, lanes, lanes + 2)]
-        return a.shuffle(b, even) + a.shuffle(b, [n + 1 for n in even])
-
-    return fold(fold(*vectors[:2]), fold(*vectors[2:]))
-
-
-def _fold_quads(vectors: list[Value]) -> Value:
-    """Merge lanes / 4 vectors: lane 4i + j is the sum over q of lane 4q + j of vector i."""
-    if len(vectors) == 1:
-        return vectors[0]
-    half = len(vectors) // 2
-    a, b = _fold_quads(vectors[:half]), _fold_quads(vectors[half:])
-    even = [q + n for q in range(0, 2 * a.lanes, 8) for n in range(4)]
-    return a.shuffle(b, even) + a.shuffle(b, [n + 4 for n in even])
