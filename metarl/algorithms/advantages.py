@@ -19,7 +19,7 @@ class Estimate(NamedTuple):
     rollouts: Rollouts
     """With `advantages` and `returns` filled in."""
     scale: Tensor
-    """What each task's advantages were divided by, `[task]`."""
+    """What each task's advantages were divided by, `[task]`; 0 if they do not vary."""
     explained_variance: float
 
 
@@ -50,8 +50,12 @@ class Advantages:
             advantages = advantages[..., :1] * mask
         scale = advantages.new_ones(len(mask))
         if self.standardize:
-            scale = masked_std(advantages, mask) + 1e-8
-            advantages = centre(advantages, mask) / scale.view(-1, 1, 1)
+            # A spread within the returns' rounding error is no signal, and must not become one.
+            std = masked_std(advantages, mask)
+            varies = std > 1e-6 * returns.abs().flatten(1).amax(1)
+            scale = torch.where(varies, std, 0.0)
+            divisor = torch.where(varies, std, torch.inf)
+            advantages = centre(advantages, mask) / divisor.view(-1, 1, 1)
         return Estimate(rollouts.replace(advantages=advantages), scale, explained)
 
     def _gae(self, params: Params, rollouts: Rollouts) -> tuple[Tensor, Tensor]:

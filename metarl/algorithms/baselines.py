@@ -53,7 +53,7 @@ class LinearBaseline:
 
         gram = rows.mT @ design
         diagonal = gram.diagonal(dim1=1, dim2=2)
-        diagonal += self.ridge * diagonal.abs() + 1e-12
+        diagonal += self.ridge * diagonal.abs() + (diagonal == 0)
         weights = torch.linalg.solve(gram, rows.mT @ returns.flatten(1).unsqueeze(2))
 
         def predict(inputs: Tensor) -> Tensor:
@@ -84,7 +84,8 @@ class RefittedBaseline:
         mean = masked_mean(returns, mask).view(-1, 1, 1)
         std = masked_std(returns, mask).view(-1, 1, 1)
         targets = rollouts.replace(returns=(returns - mean) / (std + 1e-8))
-        problem = self.value.regression(params, targets)
+        # Minibatches are of episodes: packed steps would make a fit depend on the other tasks.
+        problem = self.value.regression(params, targets, packed=False)
         fit = self.step(problem, self.initial.expand(len(params), -1), {}, np.random.default_rng(0))
         values, following = self.value(torch.cat([params, fit.params], 1), rollouts)
         return mean + std * values, None if following is None else mean + std * following

@@ -60,10 +60,11 @@ class ValueFunction:
         return values, self.predict(own, self.features(params, rollouts, True), rollouts.time + 1)
 
     @torch.no_grad()
-    def regression(self, params: Params, rollouts: Rollouts) -> "ValueProblem":
+    def regression(self, params: Params, rollouts: Rollouts, packed: bool = True) -> "ValueProblem":
         """Return the problem of fitting its own parameters. No gradient reaches the trunk."""
-        frozen = rollouts.replace(observations=self.features(params, rollouts), memory=None)
-        return ValueProblem(frozen.replace(next_observations=None).packed(), self)
+        features = self.features(params, rollouts)
+        frozen = rollouts.replace(observations=features, next_observations=None, memory=None)
+        return ValueProblem(frozen.packed() if packed else frozen, self)
 
 
 @dataclass(frozen=True)

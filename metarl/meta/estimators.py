@@ -26,8 +26,9 @@ def sampling_credit(query: Estimate, discount: float) -> Tensor:
     returns = discounted(rollouts.rewards, discount, rollouts.last)[..., 0].mean(1)
     others = (returns.sum() - returns) / max(len(returns) - 1, 1)
     steps_per_episode = count(rollouts.mask) / rollouts.mask.size(1)
-    # A task whose advantages are all zero has no scale of its own.
-    scale = query.scale.clamp(min=1e-2 * query.scale.mean())
+    # A task whose advantages do not vary has no scale of its own, and borrows the others'.
+    varies = query.scale > 1e-6
+    scale = query.scale.where(varies, query.scale[varies].mean() if varies.any() else 1.0)
     return (returns - others) / (steps_per_episode * scale)
 
 

@@ -61,7 +61,7 @@ class Option:
 @functools.cache
 def options(model: type[BaseModel]) -> dict[str, Option]:
     """Return every option of `model` by dotted name, in order of declaration."""
-    found = {}
+    found: dict[str, Option] = {}
     properties = model.model_json_schema()["properties"]
     for name, field in model.model_fields.items():
         name = field.alias or name

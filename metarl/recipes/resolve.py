@@ -67,7 +67,7 @@ def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Laye
     specific = flatten(algorithm.settings) | _table(tuned, "algorithm", name)
 
     own = flatten(Settings(algorithm=name, tasks=tasks).model_dump()) | general | specific
-    methods = {
+    methods: dict[str, Any] = {
         side: chosen.get(f"{side}.method", own[f"{side}.method"]) for side in ("inner", "outer")
     }
     if algorithm.kind == "base" and any(own[f"{s}.method"] != m for s, m in methods.items()):

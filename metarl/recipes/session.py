@@ -4,11 +4,13 @@ import dataclasses
 import logging
 import shlex
 import zlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
 from metarl.core.errors import UsageError
+from metarl.core.protocols import Metrics
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Family
 from metarl.recipes import config_file, sources
@@ -132,7 +134,7 @@ class Session:
         with ExitStack() as services:
             trackers = self._open_trackers(folder, services)
             with ExitStack() as display:
-                listeners = [tracker.log for tracker in trackers]
+                listeners: list[Callable[[Metrics], None]] = [tracker.log for tracker in trackers]
                 if progress:
                     title = f"Training {self._title} in {folder.path}"
                     report = display.enter_context(show_progress(title, self._iteration, total))
