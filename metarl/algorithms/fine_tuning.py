@@ -1,6 +1,5 @@
 """Adapting a policy's parameters to each task, in meta-training and at test time alike."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +9,6 @@ from metarl.algorithms.advantages import Advantages
 from metarl.algorithms.preprocess import Preprocess
 from metarl.core.protocols import Actor, Adaptation, Params
 from metarl.core.rollouts import Rollouts
-from metarl.core.seeds import Seed
 from metarl.nets.policies import NetworkPolicy, PolicyActor
 from metarl.steps.chunks import split
 
@@ -51,8 +49,8 @@ class FineTuning:
     decay: float = 1.0
     floor: float = 0.0
 
-    def start(self, seeds: Sequence[Seed]) -> Tuned:
-        return Tuned(self.params.expand(len(seeds), -1), 0)
+    def start(self, tasks: range) -> Tuned:
+        return Tuned(self.params.expand(len(tasks), -1), 0)
 
     def update(self, state: Tuned, rollouts: Rollouts) -> Tuned:
         adapted, _ = self.adapter(state.params, self.preprocess(rollouts))

@@ -1,8 +1,8 @@
-"""What every policy-gradient learner keeps between iterations, and does around each one."""
+"""What every learner keeps between iterations, and does around each one."""
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,42 +11,45 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from metarl.algorithms.fine_tuning import Adapter, FineTuning
 from metarl.algorithms.preprocess import Preprocess
 from metarl.core.errors import RunError
 from metarl.core.problem import StepState, Update
-from metarl.core.protocols import Actor, Metrics, Params
+from metarl.core.protocols import FewShot, Metrics, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.core.tasks import Task
+from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.episodes import EpisodeSampler
 
 
 @dataclass(kw_only=True)
 class PolicyLearner(ABC):
-    """A `Learner` of one row of parameters. Subclasses say how to collect data and learn."""
+    """A `Learner` of a policy's parameters. Subclasses say how to collect data and learn."""
 
     policy: NetworkPolicy
     params: Params
     seed: Seed
     sampler: EpisodeSampler
-    adapter: Adapter
     preprocess: Preprocess = field(default_factory=Preprocess)
     parameter_noise: float = 0.0
+    state: StepState = field(default_factory=dict)
 
-    state: StepState = field(default_factory=dict, init=False)
     iteration: int = field(default=0, init=False)
     env_steps: int = field(default=0, init=False)
     _collected: list[Rollouts] = field(default_factory=list, init=False)
-    _sampling_time: float = field(default=0.0, init=False)
+    sampling_time: float = field(default=0.0, init=False)
 
     @abstractmethod
     def learn(self, params: Params) -> Update:
         """Collect this iteration's rollouts, starting from `params`, and improve on them."""
 
+    @abstractmethod
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FewShot[Any]:
+        """Return test-time adaptation from the current parameters."""
+
     def iterate(self) -> Metrics:
         started, self._collected = time.perf_counter(), []
-        self._sampling_time = self.sampler.driver.seconds = 0.0
+        self.sampling_time = self.sampler.driver.seconds = 0.0
         self.iteration += 1
         # The noise stays fixed from sampling through the update, so the rollouts are on-policy
         # and the change is a step on the mean parameters (Plappert et al. 2018).
@@ -60,9 +63,9 @@ class PolicyLearner(ABC):
             self.preprocess = self.preprocess.after_observations(raw)
         self._collected = []
         times = {
-            "time/sampling": self._sampling_time,
+            "time/sampling": self.sampling_time,
             "time/environment": self.sampler.driver.seconds,
-            "time/update": time.perf_counter() - started - self._sampling_time,
+            "time/update": time.perf_counter() - started - self.sampling_time,
         }
         return {"env_steps": self.env_steps} | metrics | times
 
@@ -71,23 +74,17 @@ class PolicyLearner(ABC):
         return self.seed.child(purpose, self.iteration)
 
     @contextmanager
-    def sampling(self, params: Params) -> Iterator[Actor]:
-        """Give the actor for `params`, and count the time inside as sampling."""
+    def sampling(self) -> Iterator[None]:
+        """Count the time inside as sampling."""
         started = time.perf_counter()
-        yield PolicyActor(self.policy, params, self.preprocess.see)
-        self._sampling_time += time.perf_counter() - started
+        yield
+        self.sampling_time += time.perf_counter() - started
 
     def accept(self, raw: Rollouts) -> Rollouts:
         """Count `raw` as training experience, and return it preprocessed."""
         self._collected.append(raw)
         self.preprocess = self.preprocess.after_rewards(raw)
         return self.preprocess(raw)
-
-    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
-        """Return test-time adaptation from the current parameters."""
-        return FineTuning(
-            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
-        )
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -104,10 +101,16 @@ class PolicyLearner(ABC):
                 f"The checkpoint has {state['params'].numel()} parameters, but these settings and "
                 f"spaces give {self.params.numel()}. Restore the run's networks and environment."
             )
-        state = tree_map_only(torch.Tensor, lambda x: x.to(self.params.device), dict(state))
         self.iteration, self.env_steps = state["iteration"], state["env_steps"]
-        self.params, self.state = state["params"], state["step"]
-        self.preprocess = self.preprocess.loaded(state["preprocess"])
+        saved = [state["params"], state["step"], state["preprocess"]]
+        self.params, self.state, moments = tree_map_only(
+            torch.Tensor, lambda x: x.to(self.params.device), saved
+        )
+        self.preprocess = self.preprocess.loaded(moments)
+
+    def own_tasks(self) -> Sequence[Task] | None:
+        """Return the tasks to evaluate on, if its members each know only one."""
+        return None
 
     def _noise(self) -> Params:
         noise = np.zeros(self.params.shape)

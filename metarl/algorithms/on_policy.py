@@ -8,12 +8,14 @@ from typing import Any, Protocol
 import torch
 
 from metarl.algorithms.advantages import Advantages
+from metarl.algorithms.fine_tuning import Adapter, FineTuning
 from metarl.algorithms.learner import PolicyLearner
 from metarl.algorithms.values import ValueFunction
 from metarl.core.problem import Problem, Step, Update
 from metarl.core.protocols import Actor, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
+from metarl.nets.policies import PolicyActor
 
 
 class Collector(Protocol):
@@ -35,6 +37,8 @@ class OnPolicy(PolicyLearner):
     advantages: Advantages
     problem: Callable[[Rollouts], Problem]
     step: Step
+    adapter: Adapter
+    """For fine-tuning at test time."""
     critic: tuple[ValueFunction, Step] | None = None
     """A value function with an optimizer of its own. A joint loss is part of `problem` instead."""
 
@@ -42,7 +46,8 @@ class OnPolicy(PolicyLearner):
     """The last returns seen, which stand in for an iteration in which no episode ends."""
 
     def learn(self, params: Params) -> Update:
-        with self.sampling(params) as actor:
+        actor = PolicyActor(self.policy, params, self.preprocess.see)
+        with self.sampling():
             raw, returns = self.collector.collect(actor, self.stream("sampling"))
         self.recent = returns or self.recent
         metrics = {"return/step_0": statistics.fmean(self.recent)} if self.recent else {}
@@ -64,6 +69,11 @@ class OnPolicy(PolicyLearner):
             new_params, state["value"] = torch.cat([new_params, fit.params], 1), fit.state
             metrics["baseline/loss"] = fit.metrics["loss/after"]
         return Update(new_params, state, metrics | update.metrics)
+
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
+        return FineTuning(
+            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
+        )
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {

@@ -33,15 +33,19 @@ class Preprocess:
         mean, std = self._mean_and_std
         return ((observations - mean) / std).clamp_(-self.observation_clip, self.observation_clip)
 
-    def __call__(self, raw: Rollouts) -> Rollouts:
-        rewards = raw.rewards * self.reward_scale
+    def scale(self, rewards: Tensor) -> Tensor:
+        """Return clip(reward_scale * rewards / the return's root mean square)."""
+        rewards = rewards * self.reward_scale
         if self.returns is not None:
             rewards = rewards / (self.returns.variance + self.returns.mean**2 + 1e-8).sqrt().item()
-        if self.reward_clip:
-            rewards = rewards.clamp(-self.reward_clip, self.reward_clip)
+        return rewards.clamp(-self.reward_clip, self.reward_clip) if self.reward_clip else rewards
+
+    def __call__(self, raw: Rollouts) -> Rollouts:
         following = None if raw.next_observations is None else self.see(raw.next_observations)
         seen = self.see(raw.observations)
-        return raw.replace(observations=seen, next_observations=following, rewards=rewards)
+        return raw.replace(
+            observations=seen, next_observations=following, rewards=self.scale(raw.rewards)
+        )
 
     def after_observations(self, raw: Rollouts) -> Self:
         """Learn from `raw`. Call it after the update, which must see what the actor saw."""

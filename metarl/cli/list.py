@@ -27,7 +27,10 @@ def run(argv: Sequence[str]) -> None:
         "Task families (or a Gymnasium id, file.py:Name or module:Name)",
         describe_families().items(),
     )
-    _show("Pairs for `metarl train maml TASKS --inner X --outer Y`", compatibility.table())
+    _show(
+        "Pairs for `metarl train maml TASKS --inner X --outer Y` (* experimental)",
+        compatibility.table(),
+    )
 
 
 def _show(title: str, rows: Iterable[Sequence[str]]) -> None:

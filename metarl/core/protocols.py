@@ -1,12 +1,11 @@
 """The contracts through which networks, losses, samplers, learners and evaluators meet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 from torch import Tensor
 
 from metarl.core.rollouts import Rollouts
-from metarl.core.seeds import Seed
 
 Params = Tensor
 """`[member, size]`: one flat row for each task, local policy or critic. Never changed in place."""
@@ -83,8 +82,8 @@ State = TypeVar("State")
 class FewShot(Protocol[State]):
     """A way to get better at new tasks from their episodes. The evaluator knows only this."""
 
-    def start(self, seeds: Sequence[Seed]) -> State:
-        """Return the state before any experience, for one task per seed."""
+    def start(self, tasks: range) -> State:
+        """Return the state before any experience, for these of the evaluation's tasks."""
 
     def update(self, state: State, rollouts: Rollouts) -> State: ...
 

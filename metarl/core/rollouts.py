@@ -39,7 +39,9 @@ class Rollouts:
     bootstrap: Tensor
     """True where a last step was cut short, so that the value of its next state counts."""
     next_observations: Tensor | None = None
-    """Present if any step bootstraps."""
+    """Present if any step bootstraps, or if the sampler keeps transitions for replay."""
+    terminated: Tensor | None = None
+    """True endings, as against time limits. Kept only for replay."""
     success: Tensor | None = None
     memory: Tensor | None = None
     """A recurrent policy's memory before each row's first step, `[task, episode, 1, size]`."""

@@ -5,8 +5,23 @@ from typing import Literal, get_args
 
 from metarl.core.errors import UsageError
 
-InnerMethod = Literal["none", "vpg", "vpg-gae", "ppo", "ppo-penalty", "trpo", "npo", "adam"]
-OuterMethod = Literal["vpg", "vpg-gae", "trpo", "npo", "ppo", "ppo-penalty", "reptile"]
+InnerMethod = Literal[
+    "none",
+    "vpg",
+    "vpg-gae",
+    "ppo",
+    "ppo-penalty",
+    "trpo",
+    "npo",
+    "adam",
+    "ddpg",
+    "td3",
+    "sac",
+    "top",
+]
+OuterMethod = Literal[
+    "vpg", "vpg-gae", "trpo", "npo", "ppo", "ppo-penalty", "reptile", "ddpg", "td3", "sac", "top"
+]
 
 INNER_METHODS: tuple[InnerMethod, ...] = get_args(InnerMethod)
 OUTER_METHODS: tuple[OuterMethod, ...] = get_args(OuterMethod)
@@ -17,6 +32,9 @@ DIFFERENTIABLE: tuple[InnerMethod, ...] = ("vpg", "vpg-gae", "ppo", "ppo-penalty
 CONSTRAINED: tuple[OuterMethod, ...] = ("trpo", "npo")
 """Methods whose step size comes from the KL alone."""
 
+OFF_POLICY: tuple[InnerMethod, ...] = ("ddpg", "td3", "sac", "top")
+"""Methods that learn critics from replay. They are outer methods too."""
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -25,10 +43,15 @@ class Cell:
     label: Literal["multi-task", "exact", "first-order", "refused"]
     reason: str = ""
     nearest: tuple[InnerMethod, OuterMethod] | None = None
+    experimental: bool = False
+    """No paper stands behind the pair."""
 
     @property
     def valid(self) -> bool:
         return self.label != "refused"
+
+    def __str__(self) -> str:
+        return self.label + "*" * self.experimental
 
 
 def cell(inner: InnerMethod, outer: OuterMethod) -> Cell:
@@ -36,9 +59,13 @@ def cell(inner: InnerMethod, outer: OuterMethod) -> Cell:
     if inner == "none" and outer == "reptile":
         reason = "Reptile moves toward the adapted parameters, and nothing adapts them"
         return Cell("refused", reason, nearest=("vpg", "reptile"))
+    if inner in OFF_POLICY and outer != "reptile":
+        reason = "it needs a critic to start from, and only Reptile trains one for it"
+        return Cell("refused", reason, nearest=(inner, "reptile"))
     if inner == "none":
         return Cell("multi-task")
-    return Cell("exact" if inner in DIFFERENTIABLE and outer != "reptile" else "first-order")
+    exact = inner in DIFFERENTIABLE and outer != "reptile"
+    return Cell("exact" if exact else "first-order", experimental=outer in OFF_POLICY)
 
 
 def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:
@@ -52,7 +79,7 @@ def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:
 
 
 def table() -> list[list[str]]:
-    """Return the table as rows of text, with its header row and column."""
+    """Return the table as rows of text, with its headers. A star marks an experimental pair."""
     header = ["inner \\ outer", *OUTER_METHODS]
-    rows: list[list[str]] = [[i, *(cell(i, o).label for o in OUTER_METHODS)] for i in INNER_METHODS]
+    rows: list[list[str]] = [[i, *(str(cell(i, o)) for o in OUTER_METHODS)] for i in INNER_METHODS]
     return [header, *rows]

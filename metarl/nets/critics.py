@@ -1,4 +1,4 @@
-"""Networks that estimate a state's value."""
+"""Networks that estimate the value of a state, or of an action in it."""
 
 from dataclasses import dataclass
 
@@ -44,3 +44,24 @@ class ValueNetwork:
     @property
     def _weights(self) -> int:
         return len(self.parts) if len(self.parts) > 1 else 0
+
+
+@dataclass(frozen=True)
+class ActionValues:
+    """`count` critics Q(s, a) for each member, whose parameters lie side by side in its row."""
+
+    network: MLP
+    count: int
+
+    def init(self, rng: np.random.Generator) -> Params:
+        """Return the parameters of one member."""
+        return torch.cat([self.network.init(rng) for _ in range(self.count)]).unsqueeze(0)
+
+    def __call__(
+        self, params: Params, observations: Tensor, actions: Tensor, only_first: bool = False
+    ) -> Tensor:
+        """Map `[member, sample, column]` inputs to `[member, critic, sample, output]`."""
+        count, size = 1 if only_first else self.count, self.network.size
+        inputs = torch.cat([observations, actions], 2).unsqueeze(1).expand(-1, count, -1, -1)
+        stacked = params[:, :size] if only_first else params.reshape(-1, size)
+        return self.network(stacked, inputs.flatten(0, 1)).unflatten(0, (-1, count))

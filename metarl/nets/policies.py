@@ -44,6 +44,11 @@ class NetworkPolicy:
         cell, body, head = self.split(params)
         return self.head(head, self.body(body, self._body_inputs(cell, rollouts)))
 
+    def at(self, params: Params, observations: Tensor) -> Distribution:
+        """Return a feed-forward policy's distributions at `[member, ..., feature]` states."""
+        _, body, head = self.split(params)
+        return self.head(head, self.body(body, observations))
+
     def unpack(self, packed: Tensor) -> Distribution:
         return self.head.unpack(packed)
 

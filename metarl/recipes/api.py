@@ -74,17 +74,17 @@ def train(
     if folder is not None:
         folder.require_empty()
 
-    from metarl.recipes.session import Session
+    from metarl.recipes.job import Job
 
     with ExitStack() as resources:
-        session = Session(resolved, source, resources)
-        session.prepare()
+        job = Job(resolved, source, resources)
+        job.prepare()
         folder = folder or RunFolder.fresh(resolved.algorithm, sources.short_name(resolved.tasks))
         run = Run(folder.path.absolute())
         with folder.locked():
             folder.require_empty()
             sources.remember(run.path, resolved.tasks, source)
-            session.train(folder, progress)
+            job.train(folder, progress)
     return run
 
 
@@ -105,17 +105,17 @@ def resume(
         settings = _changed(resumed.settings, {"iterations": iterations})
         source = sources.recall(settings.tasks, resumed.path) if family is None else family
 
-        from metarl.recipes.session import Session
+        from metarl.recipes.job import Job
 
-        session = Session(settings, source, resources)
-        if (done := session.restore(folder)) > settings.iterations:
+        job = Job(settings, source, resources)
+        if (done := job.restore(folder)) > settings.iterations:
             raise UsageError(
                 f"{folder.path} is already at iteration {done}. `iterations` is the total, so "
                 f"it must be at least {done}, not {settings.iterations}."
             )
-        session.prepare()
+        job.prepare()
         sources.remember(resumed.path, settings.tasks, source)
-        session.train(folder, progress)
+        job.train(folder, progress)
     return resumed
 
 
@@ -146,12 +146,12 @@ def evaluate(
     evaluation_seed = _changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
 
-    from metarl.recipes.session import Session
+    from metarl.recipes.job import Job
 
     with ExitStack() as resources:
-        session = Session(settings, source, resources, evaluation_seed)
-        session.restore(folder)
-        return session.keep(session.evaluate(), folder)
+        job = Job(settings, source, resources, evaluation_seed)
+        job.restore(folder)
+        return job.keep(job.evaluate(), folder)
 
 
 def load(run: str | PathLike[str]) -> Run:

@@ -2,29 +2,30 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from metarl.algorithms.advantages import Advantages
 from metarl.algorithms.baselines import Baseline, LinearBaseline, RefittedBaseline, no_baseline
 from metarl.algorithms.fine_tuning import Adapter
+from metarl.algorithms.learner import PolicyLearner
 from metarl.algorithms.on_policy import Collector, OnPolicy
 from metarl.algorithms.preprocess import Preprocess
 from metarl.algorithms.problems import PolicyProblem
 from metarl.algorithms.values import JointProblem
 from metarl.core.errors import UsageError
 from metarl.core.problem import Problem
-from metarl.core.protocols import FewShot, Learner
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.spaces import observation_sizes
 from metarl.core.tasks import Family
 from metarl.meta.adaptation import GradientAdaptation
+from metarl.meta.compatibility import OFF_POLICY
 from metarl.meta.maml import Maml
-from metarl.recipes import methods
+from metarl.recipes import methods, off_policy
 from metarl.recipes.catalogue import is_meta
-from metarl.recipes.networks import build_policy, build_value
+from metarl.recipes.networks import build_policy, build_value, check_family
 from metarl.recipes.settings import Settings
 from metarl.sampling.actions import ActionMap
 from metarl.sampling.driver import Driver
@@ -35,30 +36,34 @@ from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs
 
 
-class Trainable(Learner, Protocol):
-    """A learner whose current parameters can be evaluated."""
-
-    def few_shot(self, rate_decay: float, rate_floor: float) -> FewShot[Any]: ...
-
-
 def build_sampler(settings: Settings, family: Family) -> EpisodeSampler:
     if settings.device == "cuda" and not torch.cuda.is_available():
         raise UsageError("This torch sees no CUDA device. Use --device cpu.")
-    scale = settings.policy.action_scale or family.action_scale
+    replays = settings.off_policy_method is not None
+    whole_box = replays or settings.policy.distribution == "beta"
     actions = ActionMap(
-        family.action_space, None if settings.policy.distribution == "beta" else scale
+        family.action_space,
+        scale=None if whole_box else settings.policy.action_scale or family.action_scale,
+        squash=settings.outer.method in OFF_POLICY and is_meta(settings.algorithm),
     )
-    return EpisodeSampler(Driver(family, settings.batch.horizon, actions, settings.device))
+    return EpisodeSampler(Driver(family, settings.batch.horizon, actions, settings.device, replays))
 
 
-def build_learner(settings: Settings, family: Family) -> Trainable:
-    """Return the untrained learner. Nothing is sampled, and what cannot work is refused."""
+def build_learner(settings: Settings, family: Family) -> PolicyLearner:
+    """Return the untrained learner. No episode is run, and what cannot work is refused."""
+    check_family(settings, family)
     parts = _Parts(settings, family)
-    return parts.maml() if is_meta(settings.algorithm) else parts.on_policy()
+    if settings.inner.method in OFF_POLICY:
+        return off_policy.reptile(settings, parts.shared(), parts.params)
+    if is_meta(settings.algorithm):
+        return parts.maml()
+    if settings.outer.method in OFF_POLICY:
+        return off_policy.alone(settings, parts.shared())
+    return parts.on_policy()
 
 
 class _Parts:
-    """The pieces that both kinds of learner are put together from."""
+    """The pieces that learners are put together from."""
 
     def __init__(self, settings: Settings, family: Family) -> None:
         self.settings, self.family, self.seed = settings, family, Seed(settings.seed)
@@ -82,26 +87,21 @@ class _Parts:
 
     def maml(self) -> Maml:
         settings, inner, outer = self.settings, self.settings.inner, self.settings.outer
-        if not self.family.has_tasks:
-            raise UsageError(
-                f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
-                "sample_tasks(n) and set_task(task), or train a base algorithm such as ppo."
-            )
         exact = None
         if isinstance(self.adaptation, GradientAdaptation) and not inner.first_order:
             exact = None if outer.method == "reptile" else self.adaptation
         rates = [torch.ones_like(self.params)] if inner.learn_lr else []
-        return Maml(
-            **self._common(self._task_baseline()),
-            params=torch.cat([self.params, *rates], 1),
-            tasks=settings.batch.tasks,
-            episodes=settings.batch.episodes,
-            inner_steps=inner.steps,
-            exact=exact,
-            problem=self.problem,
-            kl_on=outer.kl_on,
-            credit=inner.credit if inner.estimator == "e_maml" else 0.0,
-        )
+        fields: dict[str, Any] = self._common(self._task_baseline()) | {
+            "params": torch.cat([self.params, *rates], 1),
+            "tasks": settings.batch.tasks,
+            "episodes": settings.batch.episodes,
+            "inner_steps": inner.steps,
+            "exact": exact,
+            "problem": self.problem,
+            "kl_on": outer.kl_on,
+            "credit": inner.credit if inner.estimator == "e_maml" else 0.0,
+        }
+        return off_policy.outer(settings, fields) if outer.method in OFF_POLICY else Maml(**fields)
 
     def on_policy(self) -> OnPolicy:
         batch, baseline, value = self.settings.batch, self.settings.baseline, self.value
@@ -126,18 +126,23 @@ class _Parts:
             critic=critic,
         )
 
+    def shared(self) -> dict[str, Any]:
+        """The fields that every learner has, but for its parameters."""
+        return {
+            "policy": self.policy,
+            "seed": self.seed,
+            "sampler": self.sampler,
+            "preprocess": self._preprocess(),
+            "parameter_noise": self.settings.policy.parameter_noise,
+        }
+
     def _common(self, outer_baseline: Baseline) -> dict[str, Any]:
         settings, chunk = self.settings, self.settings.batch.chunk
         advantages = partial(Advantages, **settings.advantage.model_dump(), chunk=chunk)
         inner_advantages = advantages(
             baseline=self._task_baseline(), gae_lambda=settings.inner.gae_lambda
         )
-        return {
-            "policy": self.policy,
-            "seed": self.seed,
-            "sampler": self.sampler,
-            "preprocess": self._preprocess(),
-            "parameter_noise": settings.policy.parameter_noise,
+        return self.shared() | {
             "adapter": Adapter(inner_advantages, self.adaptation, chunk),
             "advantages": advantages(baseline=outer_baseline, gae_lambda=settings.outer.gae_lambda),
             "step": methods.outer_step(settings.outer, chunk),

@@ -9,6 +9,9 @@ from typing import Any, Literal
 
 PRESETS = Path(__file__).with_name("presets")
 
+ALIASES = {"dope": "top"}
+"""Other names of algorithms and methods. Settings hold the main one."""
+
 
 @dataclass(frozen=True)
 class Algorithm:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from metarl.core.errors import UsageError
-from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, check_pair
+from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, OFF_POLICY, check_pair
 from metarl.recipes.catalogue import is_meta
 from metarl.recipes.settings import Settings
 
@@ -13,7 +13,7 @@ def check(settings: Settings) -> None:
     if is_meta(settings.algorithm):
         check_pair(settings.inner.method if settings.inner.steps else "none", settings.outer.method)
     own = _meta if is_meta(settings.algorithm) else _base
-    for conflicts in (own, _inner, _shared):
+    for conflicts in (_off_policy, own, _inner, _shared):
         for message in conflicts(settings):
             raise UsageError(message)
 
@@ -53,6 +53,32 @@ def _base(s: Settings) -> Iterator[str]:
             f"{s.algorithm} sizes its step by the KL, which does not limit a value function. "
             "Use --baseline.joint false, or ppo."
         )
+
+
+def _off_policy(s: Settings) -> Iterator[str]:
+    name, meta = s.off_policy_method, is_meta(s.algorithm)
+    if s.off_policy.per_task and (meta or name is None):
+        yield f"One learner per task needs a base algorithm among {', '.join(OFF_POLICY)}."
+    if name is None:
+        return
+    if s.policy.memory or s.policy.distribution == "beta":
+        yield f"{name} trains a feed-forward actor squashed by tanh. Leave out memory and beta."
+    if s.policy.action_scale is not None:
+        yield f"The actions of {name} span the whole box. Leave out --policy.action-scale."
+    if s.policy.parameter_noise:
+        yield f"{name} explores with action noise. Use --policy.parameter-noise 0."
+    if s.outer.objective or s.outer.rule or (s.inner.objective and s.inner.method == name):
+        yield f"{name} has no objective or rule to replace. Use them with ppo or trpo."
+    if not meta and not s.batch.segment:
+        yield f"{name} learns between steps. Set --batch.segment to the steps per iteration."
+    if meta and s.outer.method == name:
+        if s.inner.estimator == "e_maml":
+            yield f"Outer {name} has no query return to credit. Use --inner.estimator maml or lvc."
+        if s.preprocess.normalize_observations or s.preprocess.normalize_rewards:
+            yield (
+                f"Outer {name} would replay values scaled by outdated statistics. Use "
+                "--preprocess.normalize-observations false --preprocess.normalize-rewards false."
+            )
 
 
 def _inner(s: Settings) -> Iterator[str]:

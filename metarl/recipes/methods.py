@@ -11,7 +11,7 @@ from metarl.core.problem import Step
 from metarl.core.protocols import Objective
 from metarl.losses import surrogates
 from metarl.meta.adaptation import Anchor, GradientAdaptation, StepAdaptation
-from metarl.meta.compatibility import CONSTRAINED
+from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY
 from metarl.meta.reptile import Reptile
 from metarl.nets.policies import NetworkPolicy
 from metarl.recipes.references import load
@@ -46,7 +46,10 @@ def adaptation(
 ) -> GradientAdaptation | StepAdaptation:
     """Return the inner update. Inner `none` gives VPG's, for fine-tuning at test time."""
     inner, outer = settings.inner, settings.outer
-    several_updates = outer.method not in CONSTRAINED and outer.epochs * outer.minibatches > 1
+    updates = (
+        settings.replay.updates if outer.method in OFF_POLICY else outer.epochs * outer.minibatches
+    )
+    several_updates = outer.method not in CONSTRAINED and updates > 1
     reused = several_updates and not inner.first_order
 
     objective: Objective = surrogates.ratio_surrogate

@@ -1,5 +1,7 @@
 """From settings and spaces to policies, value functions and baselines."""
 
+import numpy as np
+
 from metarl.algorithms.values import ValueFunction
 from metarl.core.errors import UsageError
 from metarl.core.spaces import Choice, Interval, action_parts, observation_sizes
@@ -9,11 +11,37 @@ from metarl.nets.heads import BetaHead, CategoricalHead, GaussianHead, Head, Pro
 from metarl.nets.mlp import MLP
 from metarl.nets.policies import NetworkPolicy
 from metarl.nets.recurrent import GRU
+from metarl.recipes.catalogue import is_meta
 from metarl.recipes.settings import Policy, Settings
 
 
+def check_family(settings: Settings, family: Family) -> None:
+    """Refuse tasks or actions that the algorithm cannot work with."""
+    if (is_meta(settings.algorithm) or settings.off_policy.per_task) and not family.has_tasks:
+        raise UsageError(
+            f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
+            "sample_tasks(n) and set_task(task), or train one policy with ppo or sac."
+        )
+    method, space = settings.off_policy_method, family.action_space
+    for part in action_parts(space):
+        if method and isinstance(part, Choice):
+            raise UsageError(f"{method} needs continuous actions, not {space}. Use ppo or trpo.")
+        if method and isinstance(part, Interval) and not part.bounded.all():
+            raise UsageError(
+                f"{method} needs bounded actions, not {space}. Bound them, or use ppo."
+            )
+        if settings.eval.deterministic and isinstance(part, Choice):
+            raise UsageError(
+                "Discrete actions are scored as sampled. Use --eval.deterministic false."
+            )
+
+
 def build_policy(settings: Policy, family: Family) -> NetworkPolicy:
-    heads = [_head(settings, part) for part in action_parts(family.action_space)]
+    parts = action_parts(family.action_space)
+    if len(intervals := [part for part in parts if isinstance(part, Interval)]) == len(parts):
+        lows, highs = zip(*((part.low, part.high) for part in intervals), strict=True)
+        parts = [Interval(np.concatenate(lows), np.concatenate(highs))]
+    heads = [_head(settings, part) for part in parts]
     head = heads[0] if len(heads) == 1 else ProductHead(heads)
     inputs = sum(observation_sizes(family.observation_space))
     sizes = (settings.memory or inputs, *settings.hidden, head.inputs)

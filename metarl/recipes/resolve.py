@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from metarl.core.errors import UsageError
+from metarl.meta.compatibility import OFF_POLICY
 from metarl.recipes import config_file as files
-from metarl.recipes.catalogue import PRESETS, Algorithm, algorithms, read_preset
+from metarl.recipes.catalogue import ALIASES, PRESETS, Algorithm, algorithms, read_preset
 from metarl.recipes.checks import check
 from metarl.recipes.options import Layer, flatten, suggest, validate
 from metarl.recipes.references import absolute
+from metarl.recipes.relevance import warn_if_unread
 from metarl.recipes.settings import Settings
 
 CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule")
@@ -29,6 +31,7 @@ def resolve(
     written = {} if config_file is None else files.read(Path(config_file).expanduser())
     named = {"algorithm": algorithm, "tasks": tasks}
     chosen = written | flatten(overrides or {}) | {k: v for k, v in named.items() if v is not None}
+    written, chosen = _by_main_names(written), _by_main_names(chosen)
     if not all(chosen.get(key) for key in named):
         raise UsageError(
             "Name an algorithm and its tasks, as in `metarl train maml-trpo navigation`, "
@@ -45,7 +48,13 @@ def resolve(
     layer |= {key: absolute(layer[key]) for key in ("tasks", *CODE_OPTIONS) if layer.get(key)}
     settings = validate(Settings, layer)
     check(settings)
+    warn_if_unread(settings, flatten(overrides or {}))
     return settings
+
+
+def _by_main_names(layer: Layer) -> Layer:
+    keys = ("algorithm", "inner.method", "outer.method")
+    return layer | {key: ALIASES[layer[key]] for key in keys if str(layer.get(key)) in ALIASES}
 
 
 def _algorithm(name: str) -> Algorithm:
@@ -61,28 +70,38 @@ def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Laye
     """Return all that the shipped files say about this algorithm on these tasks."""
     shipped = {path.stem: path for path in (PRESETS / "tasks").glob("*.toml")}
     tuned = read_preset(shipped[tasks]) if tasks in shipped else {}
-    general = _table(read_preset(PRESETS / "kinds.toml"), algorithm.kind) | _table(
-        tuned, algorithm.kind
-    )
+    kinds = read_preset(PRESETS / "kinds.toml")
+    general = _table(kinds, algorithm.kind) | _table(tuned, algorithm.kind)
     specific = flatten(algorithm.settings) | _table(tuned, "algorithm", name)
 
     own = flatten(Settings(algorithm=name, tasks=tasks).model_dump()) | general | specific
     methods: dict[str, Any] = {
         side: chosen.get(f"{side}.method", own[f"{side}.method"]) for side in ("inner", "outer")
     }
-    if algorithm.kind == "base" and any(own[f"{s}.method"] != m for s, m in methods.items()):
+    fixed = {
+        side: own[f"{side}.method"] for side in methods if f"{side}.method" in general | specific
+    }
+    if any(methods[side] != method for side, method in fixed.items()):
         raise UsageError(
-            f"{name} is a base algorithm, so its methods are fixed. To combine methods, train "
+            f"The methods of {name} are fixed. To combine others, train "
             f"`maml --inner {methods['inner']} --outer {methods['outer']}`."
         )
 
     implied: Layer = {}
+    for side, method in methods.items():
+        if method in OFF_POLICY:
+            role = f"off-policy-{side}" if algorithm.kind == "meta" else "off-policy"
+            implied |= _table(kinds, role) | _table(tuned, role)
     for source in (
         read_preset(PRESETS / "methods.toml"),
         tuned if algorithm.kind == "meta" else {},
     ):
         for side, method in methods.items():
-            implied |= flatten({side: _table(source, side, method)})
+            # A method's own options are written bare; those of other sections are dotted.
+            table = _table(source, side, method)
+            implied |= {
+                key if "." in key else f"{side}.{key}": value for key, value in table.items()
+            }
     return general | implied | specific
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from metarl.meta.compatibility import InnerMethod, OuterMethod
+from metarl.meta.compatibility import OFF_POLICY, InnerMethod, OuterMethod
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -35,7 +35,8 @@ class Batch(Section):
     """Collect this many steps from each of `envs` running environments, instead of whole episodes.
     Base algorithms only."""
     envs: Count = 8
-    """Environments that run side by side when collecting segments."""
+    """Environments that run side by side when collecting segments; for each task with
+    `off_policy.per_task`."""
     chunk: Count = 100_000
     """Most steps to differentiate at once. Lower it to save memory."""
 
@@ -198,6 +199,68 @@ class Outer(Section):
     """Your own step rule, as `file.py:name` or `module:name`."""
 
 
+class OffPolicy(Section):
+    """The update of DDPG, TD3, SAC and TOP. Actions, noise and entropy are in [-1, 1] units."""
+
+    per_task: bool = False
+    """Train one learner on each of `batch.tasks` fixed tasks, instead of one on all tasks."""
+    critic_hidden: tuple[Count, ...] = (256, 256)
+    """Widths of the critics' hidden layers."""
+    actor_lr: Positive = 3e-4
+    """Adam's rate for the actor and the temperature."""
+    critic_lr: Positive = 3e-4
+    """Adam's rate for the critics."""
+    tau: Fraction = 0.005
+    """Share of the way that target networks move at each of their updates."""
+    actor_interval: Count = 1
+    """Critic updates per actor update."""
+    target_interval: Count = 1
+    """Critic updates per target update."""
+    exploration: Literal["gaussian", "ou"] = "gaussian"
+    """A deterministic actor's noise: independent, or Ornstein-Uhlenbeck."""
+    exploration_std: NonNegative = 0.1
+    """Its standard deviation."""
+    target_noise: NonNegative = 0.0
+    """Standard deviation of the noise on a deterministic actor's target actions."""
+    target_noise_clip: Positive = 0.5
+    """Bound on that noise."""
+    actor_follows: Literal["first", "min"] = "first"
+    """Which of TD3's critics the actor climbs."""
+    temperature: Positive = 1.0
+    """SAC's initial weight on entropy."""
+    tune_temperature: bool = True
+    """Steer that weight toward the target entropy."""
+    target_entropy: float | None = None
+    """Default: minus the number of action columns."""
+    quantiles: Count = 50
+    """Outputs of each of TOP's critics."""
+    huber: Positive = 1.0
+    """Threshold of TOP's quantile Huber loss."""
+    optimism: float | None = None
+    """A fixed multiple of the critics' spread for TOP. Default: a bandit picks -1 or 0."""
+    bandit_rate: Positive = 0.1
+    """That bandit's learning rate."""
+    bandit_decay: Unit = 0.9
+    """Factor on an arm's weight each time it is credited."""
+
+
+class Replay(Section):
+    """The memory of DDPG, TD3, SAC and TOP."""
+
+    capacity: Count = 1_000_000
+    """Transitions kept, for each task where tasks have their own."""
+    batch: Count = 256
+    """Transitions per update."""
+    warmup: CountOrZero = 5000
+    """Steps of uniformly random actions before the first update. Base algorithms only."""
+    updates_per_step: Positive = 1.0
+    """Updates per environment step. Base algorithms only."""
+    updates: Count = 50
+    """Updates per adaptation step, or per iteration as the outer method."""
+    save: bool = True
+    """Keep it in checkpoints. Without it a resumed run refills it, and so differs."""
+
+
 class Eval(Section):
     """Few-shot evaluation on held-out tasks."""
 
@@ -211,6 +274,8 @@ class Eval(Section):
     """Test tasks."""
     episodes: Count = 20
     """Episodes per task and step."""
+    deterministic: bool = False
+    """Score continuous actions without their noise. Adaptation still gets noisy episodes."""
     rate_decay: Positive = 0.5
     """Each adaptation step is this multiple of the one before; 1 keeps the training rate."""
     rate_floor: Unit = 0.0
@@ -261,6 +326,13 @@ class Settings(Section):
     baseline: Baseline = Baseline()
     inner: Inner = Inner()
     outer: Outer = Outer()
+    off_policy: OffPolicy = OffPolicy()
+    replay: Replay = Replay()
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()
+
+    @property
+    def off_policy_method(self) -> str | None:
+        """The one of the two methods that learns from replay, if either does."""
+        return next((m for m in (self.inner.method, self.outer.method) if m in OFF_POLICY), None)

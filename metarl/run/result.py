@@ -42,7 +42,7 @@ class FewShotResult:
         if not self.has_tasks:
             return _counted(self.tasks * self.episodes, "episode")
         tasks = _counted(self.tasks, "held-out task" if self.held_out else "task")
-        note = "" if self.held_out else "; this family has no held-out tasks"
+        note = "" if self.held_out else "; as in training, with no held-out tasks"
         return f"{tasks}, {_counted(self.episodes, 'episode')} per task and step{note}"
 
     def metrics(self) -> dict[str, float]:

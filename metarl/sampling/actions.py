@@ -14,18 +14,20 @@ class ActionMap:
 
     For a box the centre is its middle, and the scale is `scale` or else half its width. A column
     that lacks a bound has centre 0 and default scale 1. A choice's index is offset by its start.
+    With `squash`, a sample first goes through tanh.
     """
 
-    def __init__(self, space: gymnasium.Space[Any], scale: float | None = None) -> None:
+    def __init__(
+        self, space: gymnasium.Space[Any], scale: float | None = None, squash: bool = False
+    ) -> None:
+        self.squash = squash
         table = np.concatenate([_columns(part, scale) for part in action_parts(space)], axis=1)
         self.centre, self.scale, self.low, self.high = table
         self.columns: int = table.shape[1]
 
     def __call__(self, samples: Floats) -> Floats:
-        actions: Floats = np.minimum(
-            np.maximum(self.centre + self.scale * samples, self.low), self.high
-        )
-        return actions
+        scaled = self.centre + self.scale * (np.tanh(samples) if self.squash else samples)
+        return np.minimum(np.maximum(scaled, self.low), self.high)
 
 
 def _columns(part: Interval | Choice, scale: float | None) -> Floats:

@@ -45,8 +45,9 @@ class Driver:
         horizon: int | None = None,
         actions: ActionMap | None = None,
         device: torch.device | str = "cpu",
+        for_replay: bool = False,
     ) -> None:
-        self.family, self.device = family, device
+        self.family, self.device, self.for_replay = family, device, for_replay
         self.horizon = horizon or family.horizon
         self.actions = actions or ActionMap(family.action_space, family.action_scale)
         self.seconds = 0.0  # spent inside the family's `step`
@@ -138,7 +139,10 @@ class Driver:
             time=column("time"),
             last=last,
             bootstrap=bootstrap,
-            next_observations=column("next_observations") if bootstrap.any() else None,
+            next_observations=column("next_observations")
+            if self.for_replay or bootstrap.any()
+            else None,
+            terminated=terminated if self.for_replay else None,
             success=column("success") if any(s.success is not None for s in steps) else None,
             memory=None if memory is None else memory.unsqueeze(2),
         )

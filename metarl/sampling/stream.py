@@ -1,7 +1,7 @@
 """Fixed-length segments from environments that keep running between iterations."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,70 +11,97 @@ from torch import Tensor
 from metarl.core.protocols import Actor
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
-from metarl.core.tasks import Floats, Indices
-from metarl.sampling.driver import Driver, acting
+from metarl.core.tasks import Floats, Indices, Task
+from metarl.sampling.driver import Driver, Transition, acting
 from metarl.sampling.guard import reported
 
 REPLAY_LIMIT = 100_000
 """The longest unfinished episode that resuming plays again. Longer ones start afresh."""
+
+_SAVED = ("episode", "time", "total", "history", "observations")
 
 
 class Stream:
     """`envs` environments, each of which starts a new episode on a new task when one ends.
 
     An episode is a function of its seed and its actions. So the saved state is the actions of the
-    unfinished episodes, and loading it plays them again: no environment needs to be picklable.
+    unfinished episodes, and resuming plays them again: no environment needs to be picklable.
     """
 
-    def __init__(self, driver: Driver, envs: int, length: int, seed: Seed) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        envs: int,
+        length: int,
+        seed: Seed,
+        tasks: Sequence[Task] | None = None,
+    ) -> None:
+        """With `tasks`, one for each environment, no new ones are drawn."""
         self.driver, self.envs, self.length, self.seed = driver, envs, length, seed
+        self.tasks = tasks
         self.episode = np.zeros(envs, np.int64)
         self.time = np.zeros((envs, 1), np.int32)
         self.total = np.zeros((envs, 1))
         self.history: Floats = np.zeros((envs, 0, driver.actions.columns), np.float32)
         self.observations: Floats | None = None
         self.memory: Tensor | None = None
+        self._live = False
 
     def collect(self, actor: Actor, seed: Seed) -> tuple[Rollouts, list[float]]:
         """Return the next segments, `[env, 1, time]`, and the returns of episodes that ended."""
-        observations = self._start() if self.observations is None else self.observations
-        first = actor.blank_memory(self.envs, 1) if self.memory is None else self.memory
-        noises = self.driver.noise(seed.split(self.envs), 1)
-        memory, active, steps, returns = first, np.ones((self.envs, 1), bool), [], []
+        self._begin(actor)
+        first = self.memory
         with acting():
-            for _, noise in zip(range(self.length), noises, strict=False):
-                step, memory = self.driver.step(
-                    actor, observations, noise, memory, self.time, active
-                )
-                steps.append(step)
-                observations, self.time = step.next_observations, self.time + 1
-                self.total += step.rewards
-                if (ended := (step.terminated | step.truncated).nonzero()[0]).size:
-                    returns += self.total[ended, 0].tolist()
-                    observations = self._restart(ended, observations)
-                    if memory is not None:
-                        memory[ended] = 0
-        self.observations, self.memory = observations, memory
-        history = np.concatenate([self.history, *(step.actions for step in steps)], axis=1)
-        self.history = history[:, history.shape[1] - min(self.time.max(), REPLAY_LIMIT) :]
+            steps, endings = zip(*self.run(actor, seed), strict=True)
+        returns = [result for ended in endings for _, result in ended]
         return self.driver.record(actor, steps, first), returns
+
+    def run(self, actor: Actor, seed: Seed) -> Iterator[tuple[Transition, list[tuple[int, float]]]]:
+        """Yield each step of the next segments, and the slot and return of what ended there."""
+        observations = self._begin(actor)
+        active, actions = np.ones((self.envs, 1), bool), [self.history]
+        noises = self.driver.noise(seed.split(self.envs), 1)
+        for _, noise in zip(range(self.length), noises, strict=False):
+            step, self.memory = self.driver.step(
+                actor, observations, noise, self.memory, self.time, active
+            )
+            actions.append(step.actions)
+            observations, self.time = step.next_observations, self.time + 1
+            self.total += step.rewards
+            ended = (step.terminated | step.truncated).nonzero()[0]
+            results = list(zip(ended.tolist(), self.total[ended, 0].tolist(), strict=True))
+            if results:
+                observations = self._restart(ended, observations)
+            yield step, results
+        self.observations, history = observations, np.concatenate(actions, axis=1)
+        self.history = history[:, history.shape[1] - min(self.time.max(), REPLAY_LIMIT) :]
 
     def state_dict(self) -> dict[str, Any]:
         if self.observations is None:
             return {}
-        arrays = ("episode", "time", "total", "history", "observations")
-        return {name: torch.tensor(getattr(self, name)) for name in arrays} | {
-            "memory": self.memory
-        }
+        arrays = {name: torch.tensor(getattr(self, name)) for name in _SAVED}
+        return arrays | {"memory": self.memory}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not state:
-            return
-        self.episode, self.time, self.total, self.history, saved = (
-            state[name].cpu().numpy().copy()
-            for name in ("episode", "time", "total", "history", "observations")
-        )
-        self.memory = state["memory"]
+        if state:
+            vars(self).update({name: state[name].numpy().copy() for name in _SAVED})
+            self.memory = (
+                None
+                if state["memory"] is None
+                else state["memory"].to(self.driver.device, copy=True)
+            )
+            self._live = False
+
+    def _begin(self, actor: Actor) -> Floats:
+        """Bring the environments to where the state says they are, and return what they show."""
+        if self.observations is None:
+            self.observations, self.memory = self._start(), actor.blank_memory(self.envs, 1)
+        elif not self._live:
+            self.observations = self._play_again(self.observations)
+        self._live = True
+        return self.observations
+
+    def _play_again(self, saved: Floats) -> Floats:
         observations, kept = self._start(), self.history.shape[1]
         for index in range(kept):
             active = (self.time >= kept - index) & (self.time <= kept)
@@ -82,14 +109,14 @@ class Stream:
                 actions = self.driver.actions(self.history[:, index : index + 1])
                 observations[active] = self.driver.family.step(actions, active).observations[active]
         lost = ((observations != saved).any(2) | (self.time > kept)).nonzero()[0]
-        if lost.size:
-            warnings.warn(
-                f"{lost.size} unfinished episodes could not be played again from their seeds and "
-                "actions, so they start afresh. The run will differ from an uninterrupted one.",
-                stacklevel=1,
-            )
-            observations = self._restart(lost, observations)
-        self.observations = observations
+        if not lost.size:
+            return observations
+        warnings.warn(
+            f"{lost.size} unfinished episodes could not be played again from their seeds and "
+            "actions, so they start afresh. The run will differ from an uninterrupted one.",
+            stacklevel=1,
+        )
+        return self._restart(lost, observations)
 
     def _start(self) -> Floats:
         self.driver.open(self.envs, 1)
@@ -98,11 +125,16 @@ class Stream:
     def _restart(self, slots: Indices, observations: Floats) -> Floats:
         self.episode[slots] += 1
         self.time[slots] = self.total[slots] = 0
+        if self.memory is not None:
+            self.memory[slots] = 0
         observations = observations.copy()
         observations[slots] = self._reset(slots)
         return observations
 
     def _reset(self, slots: Indices) -> Floats:
         seeds = [self.seed.child(int(slot), int(self.episode[slot])) for slot in slots]
-        tasks = [self.driver.sample_tasks(1, seed.child("task"))[0] for seed in seeds]
+        if self.tasks is None:
+            tasks = [self.driver.sample_tasks(1, seed.child("task"))[0] for seed in seeds]
+        else:
+            tasks = [self.tasks[slot] for slot in slots]
         return self.driver.reset(slots, tasks, seeds)

@@ -31,7 +31,7 @@ from metarl.run.wandb_tracker import WandbTracker
 _log = logging.getLogger(__name__)
 
 
-class Session:
+class Job:
     """A learner with its settings. `resources` closes the environments that it opens."""
 
     def __init__(
@@ -174,6 +174,8 @@ class Session:
             tasks=options.tasks,
             episodes=options.episodes,
             chunk=self.settings.batch.chunk,
+            deterministic=options.deterministic,
+            fixed=self._learner.own_tasks(),
         )
 
     def _open_family(self) -> Family:

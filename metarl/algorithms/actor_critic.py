@@ -1,0 +1,207 @@
+"""The one off-policy update. DDPG, TD3, SAC and TOP are four choices of its parts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.algorithms.sac import SquashedActions
+from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
+from metarl.algorithms.top import ARMS, BanditState, OptimismBandit, QuantileReturns
+from metarl.core.problem import StepState
+from metarl.core.protocols import Metrics, Params
+from metarl.core.transitions import Transitions
+from metarl.losses.bellman import td_target
+from metarl.nets.critics import ActionValues
+from metarl.nets.distributions import Gaussian
+from metarl.nets.policies import NetworkPolicy
+from metarl.steps.epochs import adam
+
+
+class Agent(NamedTuple):
+    """All that the update changes, for each member."""
+
+    theta: Params
+    """What the actor's optimizer moves: `actor` itself, or the row that it is adapted from."""
+    actor: Params
+    critic: Params
+    target_actor: Params
+    target_critic: Params
+    log_temperature: Tensor
+    optimism: Tensor
+    bandits: list[BanditState]
+    updates: int
+    actor_state: StepState
+    critic_state: StepState
+    temperature_state: StepState
+
+    @classmethod
+    def fresh(
+        cls, actor: Params, critic: Params, log_temperature: Tensor, optimism: Tensor
+    ) -> "Agent":
+        """Return an agent with no history: its targets are copies, its optimizers new."""
+        return cls(
+            actor, actor, critic, actor, critic, log_temperature, optimism, [], 0, {}, {}, {}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCritic:
+    """Fit the critics to one-step targets, then move the actor uphill on them."""
+
+    policy: NetworkPolicy
+    critics: ActionValues
+    actions: DeterministicActions | SquashedActions
+    returns: ExpectedReturns | QuantileReturns
+    discount: float = 0.99
+    tau: float = 0.005
+    actor_lr: float = 3e-4
+    critic_lr: float = 3e-4
+    actor_interval: int = 1
+    target_interval: int = 1
+    first_critic: bool = False
+    """The actor follows the first critic alone."""
+    temperature: float = 1.0
+    target_entropy: float | None = None
+    """What the temperature is tuned for; `None` keeps it fixed."""
+    optimism: float | OptimismBandit = 0.0
+
+    def start(self, actor: Params, rng: np.random.Generator) -> Agent:
+        """Return an untrained agent with a member for each row of `actor`."""
+        critic = torch.cat([self.critics.init(rng) for _ in actor]).to(actor)
+        log_temperature = actor.new_full((len(actor), 1), math.log(self.temperature))
+        if not isinstance(self.optimism, OptimismBandit):
+            optimism = actor.new_full((len(actor),), self.optimism)
+            return Agent.fresh(actor, critic, log_temperature, optimism)
+        agent = Agent.fresh(actor, critic, log_temperature, actor.new_zeros(len(actor)))
+        return _playing(agent, [self.optimism.start(rng) for _ in actor])
+
+    def update(
+        self,
+        agent: Agent,
+        batch: Transitions,
+        rng: np.random.Generator,
+        adapt: Callable[[Params], Params] | None = None,
+    ) -> Agent:
+        """Take one step. With `adapt`, the actors are `adapt(theta)`, and theta learns."""
+        noise = self._noise(batch, rng)
+        agent = self._fit_critics(agent._replace(updates=agent.updates + 1), batch, noise[0])
+        if agent.updates % self.actor_interval == 0:
+            agent = self._improve_actor(agent, batch.observations, noise[1], adapt)
+        if agent.updates % self.target_interval == 0:
+            lagging = (
+                agent.actor if self.actions.soft else agent.target_actor.lerp(agent.actor, self.tau)
+            )
+            critic = agent.target_critic.lerp(agent.critic, self.tau)
+            agent = agent._replace(target_actor=lagging, target_critic=critic)
+        return agent
+
+    @torch.no_grad()
+    def targets(self, agent: Agent, batch: Transitions, noise: Tensor) -> Tensor:
+        """Return y = r + discount * (Q_target(s', a') - temperature * log pi(a'|s'))."""
+        actor = agent.actor if self.actions.soft else agent.target_actor
+        action, log_prob = self.actions.following(self._pi(actor, batch.next_observations), noise)
+        values = self.critics(agent.target_critic, batch.next_observations, action)
+        return td_target(
+            batch.rewards, batch.terminated, self._worth(agent, values, log_prob), self.discount
+        )
+
+    def actor_loss(
+        self, agent: Agent, actor: Params, observations: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return -E[Q(s, a) - temperature * log pi(a|s)] for a from `actor`, and log pi."""
+        action, log_prob = self.actions.own(self._pi(actor, observations), noise)
+        values = self.critics(agent.critic, observations, action, self.first_critic)
+        return -self._worth(agent, values, log_prob).mean((1, 2)), log_prob
+
+    def after_episodes(
+        self, agent: Agent, results: Sequence[tuple[int, float]], rng: np.random.Generator
+    ) -> Agent:
+        """Tell each (member, return) to that member's bandit, if optimism is learned."""
+        if not results or not isinstance(self.optimism, OptimismBandit):
+            return agent
+        bandits = list(agent.bandits)
+        for member, result in results:
+            bandits[member] = self.optimism.after(bandits[member], result, rng)
+        return _playing(agent, bandits)
+
+    @torch.no_grad()
+    def metrics(self, agent: Agent, batch: Transitions, rng: np.random.Generator) -> Metrics:
+        """Return the losses and diagnostics on `batch`, as means over members."""
+        noise = self._noise(batch, rng)
+        values = self.critics(agent.critic, batch.observations, batch.actions)
+        actor_loss, log_prob = self.actor_loss(agent, agent.actor, batch.observations, noise[1])
+        found = {
+            "loss/critic": self.returns.loss(values, self.targets(agent, batch, noise[0])),
+            "loss/actor": actor_loss,
+            "critic/value": values,
+            **self.returns.metrics(values),
+        }
+        if log_prob is not None:
+            found |= {
+                "policy/entropy": -log_prob,
+                "policy/temperature": agent.log_temperature.exp(),
+            }
+        if agent.bandits and isinstance(self.optimism, OptimismBandit):
+            chances = torch.tensor([self.optimism.probabilities(state) for state in agent.bandits])
+            found |= {
+                "optimism/p_pessimistic": chances[:, 0],
+                "optimism/p_optimistic": chances[:, 1],
+            }
+        return {name: value.mean().item() for name, value in found.items()}
+
+    @torch.enable_grad()
+    def _fit_critics(self, agent: Agent, batch: Transitions, noise: Tensor) -> Agent:
+        critic = agent.critic.detach().requires_grad_()
+        values = self.critics(critic, batch.observations, batch.actions)
+        slope = self.returns.slope(values.detach(), self.targets(agent, batch, noise))
+        (gradient,) = torch.autograd.grad(values, critic, slope)
+        critic, state = adam(agent.critic, gradient, agent.critic_state, self.critic_lr)
+        return agent._replace(critic=critic, critic_state=state)
+
+    @torch.enable_grad()
+    def _improve_actor(
+        self,
+        agent: Agent,
+        observations: Tensor,
+        noise: Tensor,
+        adapt: Callable[[Params], Params] | None,
+    ) -> Agent:
+        theta = agent.theta.detach().requires_grad_()
+        actor = adapt(theta) if adapt else theta
+        loss, log_prob = self.actor_loss(agent, actor, observations, noise)
+        (gradient,) = torch.autograd.grad(loss.sum(), theta)
+        theta, state = adam(agent.theta, gradient, agent.actor_state, self.actor_lr)
+        agent = agent._replace(
+            theta=theta, actor=actor.detach() if adapt else theta, actor_state=state
+        )
+        if log_prob is None or self.target_entropy is None:
+            return agent
+        surplus = -log_prob.detach().mean(1) - self.target_entropy
+        cooled, state = adam(agent.log_temperature, surplus, agent.temperature_state, self.actor_lr)
+        return agent._replace(log_temperature=cooled, temperature_state=state)
+
+    def _worth(self, agent: Agent, values: Tensor, log_prob: Tensor | None) -> Tensor:
+        worth = self.returns.combine(values, agent.optimism)
+        return (
+            worth if log_prob is None else worth - agent.log_temperature.exp()[:, None] * log_prob
+        )
+
+    def _pi(self, actor: Params, observations: Tensor) -> Gaussian:
+        pi = self.policy.at(actor, observations)
+        assert isinstance(pi, Gaussian)
+        return pi
+
+    def _noise(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        """Two draws for each sample. Members share them, so that none depends on the others."""
+        noise = rng.standard_normal((2, 1, *batch.actions.shape[1:]), np.float32)
+        return torch.as_tensor(noise).to(batch.actions)
+
+
+def _playing(agent: Agent, bandits: list[BanditState]) -> Agent:
+    optimism = agent.optimism.new_tensor([ARMS[state["arm"]] for state in bandits])
+    return agent._replace(bandits=bandits, optimism=optimism)

@@ -1,0 +1,124 @@
+"""DDPG, TD3, SAC and TOP alone: act, remember, and learn from replay, step by step."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.explorer import Explorer
+from metarl.algorithms.learner import PolicyLearner
+from metarl.algorithms.off_policy_tuning import OffPolicyTuning, Practice
+from metarl.core.problem import Update
+from metarl.core.protocols import Params
+from metarl.core.tasks import Task
+from metarl.core.transitions import Transitions
+from metarl.sampling.driver import Transition
+from metarl.sampling.replay import Replay
+from metarl.sampling.stream import Stream
+
+
+@dataclass(kw_only=True)
+class OffPolicy(PolicyLearner):
+    """One member, or one for each fixed task. Each owns an equal run of the stream's slots."""
+
+    core: ActorCritic
+    practice: Practice
+    """For fine-tuning at test time, and the size of training's batches."""
+    collector: Stream
+    replay: Replay
+    warmup: int
+    """Each member's first steps are uniformly random, and no update runs during them."""
+    updates_per_step: float = 1.0
+    save_replay: bool = True
+
+    recent: list[float] = field(default_factory=list, init=False)
+    steps: int = field(default=0, init=False)
+    """Steps taken by each member."""
+
+    def learn(self, params: Params) -> Update:
+        agent, rng = Agent(**self.state), self.stream("update").rng()
+        per_member = self.collector.envs // len(params)
+        actor = Explorer(self.core, self._acting(agent), self.preprocess.see, params.device)
+        steps, returns, started = [], [], time.perf_counter()
+        for step, ended in self.collector.run(actor, self.stream("sampling")):
+            self._remember(step, len(params))
+            steps.append(step)
+            returns += [result for _, result in ended]
+            results = [(slot // per_member, result) for slot, result in ended]
+            agent = self.core.after_episodes(agent, results, rng)
+            self.sampling_time += time.perf_counter() - started
+
+            for _ in range(self._updates_due(per_member)):
+                agent = self.core.update(agent, self._draw(rng), rng)
+            actor.params, started = self._acting(agent), time.perf_counter()
+
+        raw = self.sampler.driver.record(actor, steps, None)
+        self.accept(raw)
+        self.recent = returns or self.recent
+        metrics = {"return/step_0": statistics.fmean(self.recent)} if self.recent else {}
+        metrics |= {"episodes": len(returns), "reward": raw.rewards.mean().item()}
+        metrics |= {"updates": agent.updates, "replay/size": len(self.replay)}
+        metrics |= self.core.metrics(agent, self._draw(rng), rng)
+        return Update(agent.actor, agent._asdict(), metrics)
+
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> OffPolicyTuning:
+        agent = Agent(**self.state)
+        return OffPolicyTuning(
+            self.core, agent, self.preprocess, self.practice, rate_decay, rate_floor
+        )
+
+    def own_tasks(self) -> Sequence[Task] | None:
+        tasks = self.collector.tasks
+        return None if tasks is None else tasks[:: len(tasks) // len(self.params)]
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"collector": self.collector.state_dict(), "recent": self.recent, "steps": self.steps}
+        replay = {"replay": self.replay.state_dict()} if self.save_replay else {}
+        return super().state_dict() | own | replay
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.collector.load_state_dict(state["collector"])
+        self.recent, self.steps = state["recent"], state["steps"]
+        if "replay" in state:
+            self.replay.load_state_dict(state["replay"])
+
+    def _acting(self, agent: Agent) -> Params | None:
+        return agent.actor if self.steps >= self.warmup else None
+
+    def _remember(self, step: Transition, members: int) -> None:
+        fields = (
+            step.observations,
+            step.actions,
+            step.rewards,
+            step.next_observations,
+            step.terminated,
+        )
+        count = len(step.rewards) // members
+        self.replay.add([values.reshape(members, count, -1) for values in fields])
+        self.steps += count
+
+    def _updates_due(self, new_steps: int) -> int:
+        """A replay that was left out of the checkpoint first refills for as long as a warm-up."""
+        if len(self.replay) < min(self.warmup, self.replay.capacity):
+            return 0
+        before, now = (
+            max(steps - self.warmup, 0) for steps in (self.steps - new_steps, self.steps)
+        )
+        return int(now * self.updates_per_step) - int(before * self.updates_per_step)
+
+    def _draw(self, rng: np.random.Generator) -> Transitions:
+        """Replay holds raw values, so that a batch is filtered by today's statistics."""
+        raw, preprocess = (
+            self.replay.sample(self.practice.batch, rng, self.params.device),
+            self.preprocess,
+        )
+        return raw._replace(
+            observations=preprocess.see(raw.observations),
+            rewards=preprocess.scale(raw.rewards),
+            next_observations=preprocess.see(raw.next_observations),
+        )

@@ -1,0 +1,31 @@
+"""How every meta-learner draws its tasks and collects their episodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from metarl.algorithms.learner import PolicyLearner
+from metarl.core.protocols import Actor, Metrics
+from metarl.core.rollouts import Rollouts
+from metarl.core.tasks import Task
+
+
+@dataclass(kw_only=True)
+class MetaLearner(PolicyLearner):
+    """An iteration has `inner_steps + 1` stages of `episodes` episodes on each of `tasks` tasks."""
+
+    tasks: int
+    episodes: int
+    inner_steps: int
+
+    def training_tasks(self) -> Sequence[Task]:
+        return self.sampler.driver.sample_tasks(self.tasks, self.stream("tasks"))
+
+    def collect(self, actor: Actor, tasks: Sequence[Task], k: int, metrics: Metrics) -> Rollouts:
+        """Return the raw episodes after `k` inner steps, and log how they went."""
+        seeds = self.stream("sampling").child(k).split(len(tasks))
+        with self.sampling():
+            raw = self.sampler.collect(actor, tasks, seeds, self.episodes)
+        metrics[f"return/step_{k}"] = raw.mean_returns().mean().item()
+        if (success := raw.success_rates()) is not None:
+            metrics[f"success/step_{k}"] = success.mean().item()
+        return raw

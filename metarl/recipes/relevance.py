@@ -1,0 +1,57 @@
+"""Options that a run's other settings leave without effect."""
+
+import logging
+from collections.abc import Iterable
+
+from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, OFF_POLICY
+from metarl.recipes.catalogue import is_meta
+from metarl.recipes.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def warn_if_unread(settings: Settings, typed: Iterable[str]) -> None:
+    """Warn of each typed option that the run will not read."""
+    unread = {
+        name: needs for names, read, needs in _rules(settings) if not read for name in names.split()
+    }
+    for name in typed:
+        if needs := unread.get(name) or unread.get(name.partition(".")[0]):
+            _log.warning("%s has no effect on this run: it needs %s.", name, needs)
+
+
+def _rules(s: Settings) -> list[tuple[str, bool, str]]:
+    """Return (options or whole sections, whether they are read, what they need)."""
+    inner, outer, replays = s.inner.method, s.outer.method, s.off_policy_method
+    rule = "own" if s.outer.rule else outer
+    surrogate = outer not in (*OFF_POLICY, "reptile")
+    adam = surrogate and rule not in (*CONSTRAINED, "own")
+    learned = s.baseline.kind not in ("none", "linear")
+    alone = replays is not None and not is_meta(s.algorithm)
+    return [
+        ("outer.lr", adam or outer == "reptile", "an Adam or Reptile outer step"),
+        ("outer.epochs outer.minibatches outer.max_grad_norm", adam, "outer vpg or a PPO"),
+        ("outer.kl_penalty outer.adapt_penalty", adam, "outer vpg or a PPO"),
+        ("outer.max_kl", rule in CONSTRAINED or s.outer.adapt_penalty, "trpo, npo or a penalty"),
+        ("outer.curvature_fraction outer.cg_iterations outer.damping", rule == "trpo", "trpo"),
+        ("outer.backtracks outer.backtrack_ratio", rule == "trpo", "trpo"),
+        ("outer.lbfgs_iterations", rule == "npo", "npo"),
+        ("outer.clip", outer == "ppo", "ppo"),
+        ("outer.entropy outer.gae_lambda", surrogate, "an on-policy outer method"),
+        ("inner.lr", inner in (*DIFFERENTIABLE, "none", "adam"), "a gradient inner method"),
+        ("inner.clip", inner in ("ppo", "adam"), "inner ppo or adam"),
+        ("inner.kl_penalty", inner == "ppo-penalty", "inner ppo-penalty"),
+        ("inner.max_kl", inner in CONSTRAINED, "inner trpo or npo"),
+        ("inner.credit", s.inner.estimator == "e_maml", "the e_maml estimator"),
+        ("baseline.hidden baseline.lr baseline.weight_decay", learned, "a baseline network"),
+        ("baseline.epochs baseline.minibatches", learned, "a baseline network"),
+        ("baseline.coefficient", s.baseline.joint, "baseline.joint"),
+        ("batch.envs", s.batch.segment > 0, "batch.segment"),
+        ("batch.episodes", not s.batch.segment, "batch.segment 0"),
+        ("batch.tasks", not s.batch.segment or s.off_policy.per_task, "batch.segment 0"),
+        ("preprocess.observation_clip", s.preprocess.normalize_observations, "normalisation"),
+        ("replay off_policy", replays is not None, "ddpg, td3, sac or top"),
+        ("replay.warmup replay.updates_per_step", alone, "ddpg, td3, sac or top alone"),
+        ("off_policy.temperature off_policy.target_entropy", replays == "sac", "sac"),
+        ("off_policy.quantiles off_policy.optimism", replays == "top", "top"),
+    ]
