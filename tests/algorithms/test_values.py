@@ -100,3 +100,20 @@ def test_a_separate_optimizer_fits_the_raw_returns_and_keeps_its_own_state():
     assert_close(problem.rollouts.returns, problem.rollouts.rewards)
     assert_close([metrics[-1]["baseline/loss"]], problem.evaluate(value.own(learner.params)).loss)
     assert (learner.state["policy"]["count"], learner.state["value"]["count"]) == (2, 12)
+
+
+def test_a_separate_head_is_fitted_to_the_trunk_as_the_policy_s_step_left_it():
+    learner = frozen.learner("ppo", {"baseline.kind": "head", "outer.lr": 0.01})
+    (value, step), build, fits, batches = learner.critic, learner.problem, [], []
+    learner.critic = (value, lambda *given: fits.append(given[0]) or step(*given))
+    learner.problem = lambda rollouts: batches.append(rollouts) or build(rollouts)
+    learner.iterate()
+    assert_close(fits[0].rollouts.observations, value.features(learner.params, batches[0]))
+
+
+def test_the_coefficient_setting_weighs_the_value_loss():
+    def value_gradient(coefficient):
+        learner = frozen.learner("ppo", {"baseline": {"joint": True, "coefficient": coefficient}})
+        return frozen.next_problem(learner).gradient(learner.params)[1][:, learner.policy.size :]
+
+    assert_close(value_gradient(3.0), 3 * value_gradient(1.0))

@@ -168,3 +168,9 @@ class TestReusedSupport:
         assert_close(phi, theta + 0.25 * torch.func.grad(gain)(theta))
         hessian = torch.autograd.functional.hessian(gain, theta)
         assert_close(jacobian, torch.eye(len(theta)) + 0.25 * hessian)
+
+    def test_a_kl_penalty_under_lvc_pulls_toward_theta_and_leaves_the_ratios_alone(self):
+        lvc = {"inner.estimator": "lvc", "inner.epochs": 1}
+        plain = self.adapted_and_jacobian("maml-ppo", lvc)
+        penalised = self.adapted_and_jacobian("maml-ppo", lvc | {"inner.method": "ppo-penalty"})
+        torch.testing.assert_close(penalised[:2], plain[:2])

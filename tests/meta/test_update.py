@@ -79,10 +79,10 @@ def test_one_maml_trpo_update_equals_the_conventional_one(max_kl):
     metrics = learner.iterate()
 
     expected, loss, kl, tries = maml_trpo(theta, *collected, max_kl)
-    assert_close(learner.params[0], expected, 1e-3 * max_kl**0.5)
+    assert_close(learner.params[0], expected, 1e-5)
     assert metrics["step/tries"] == tries
-    assert metrics["loss/after"] == pytest.approx(loss, rel=1e-3)
-    assert metrics["kl/after"] == pytest.approx(kl, rel=1e-3)
+    assert metrics["loss/after"] == pytest.approx(loss, rel=1e-5)
+    assert metrics["kl/after"] == pytest.approx(kl, rel=1e-5)
     assert metrics["env_steps"] == sum(rollouts.mask.sum() for rollouts in collected)
     for k, rollouts in enumerate(collected):
         assert metrics[f"return/step_{k}"] == pytest.approx(rollouts.rewards.sum().item() / 30)

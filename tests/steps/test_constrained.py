@@ -75,6 +75,14 @@ def test_penalty_lbfgs_carries_on_a_search_that_ran_out():
     assert (rejected[0], rejected[-1]) == (1, 0)
 
 
+def test_penalty_lbfgs_reaches_the_band_when_its_prediction_overshoots():
+    # The minimiser is x = 1 / (penalty - 10), far steeper in the penalty than predicted.
+    ones = torch.ones(1, 1).double()
+    problem = Quadratic(-ones, ones[None], -10 * ones[None])
+    update = take(PenaltyLBFGS(max_kl=0.5), problem, 0 * ones, {"penalty": tensor([14])})
+    assert 0.25 <= update.metrics["kl/after"] <= 0.5
+
+
 def test_penalty_lbfgs_stops_at_a_minimum_inside_the_region():
     problem = replace(LINEAR, slope=frozen.normal(3, 4), bend=100 * FISHER)
     best = -torch.linalg.solve(problem.bend, problem.slope)

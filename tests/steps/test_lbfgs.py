@@ -44,3 +44,11 @@ def test_members_move_as_they_would_alone():
 def test_it_backs_away_from_where_the_function_is_not_finite():
     found = minimise(lambda x: (x - x.log()).sum(1), tensor([[3.0]]), 25, first_length=50)
     assert_close(found, [[1]], 1e-6)
+
+
+def test_a_first_move_that_is_far_too_short_still_teaches_it_the_scale():
+    def bowl(params):
+        return 1e4 * params.square() @ tensor([1, 1.1, 0.9])
+
+    start = tensor([[1, 2, 3]])
+    assert minimise(bowl, start, 4, first_length=1e-3).norm() < 1e-3

@@ -1,0 +1,73 @@
+"""Each setting and each random stream reaches the part of a learner that it is meant for."""
+
+import pytest
+import torch
+
+import frozen
+from frozen import Drift, assert_close
+from metarl.algorithms.baselines import LinearBaseline
+from metarl.core.seeds import Seed
+from metarl.steps.adaptive_kl import AdaptiveKL
+from metarl.steps.epochs import Epochs
+from metarl.steps.penalty_lbfgs import PenaltyLBFGS
+from metarl.steps.trust_region import TrustRegion
+
+TRUST = {
+    "max_kl": 0.03,
+    "curvature_fraction": 0.4,
+    "cg_iterations": 7,
+    "damping": 0.2,
+    "backtracks": 4,
+    "backtrack_ratio": 0.6,
+}
+ADAM = {"lr": 0.02, "epochs": 3, "minibatches": 2, "max_grad_norm": 0.7}
+PENALTY = {"kl_penalty": 0.4, "max_kl": 0.03, "penalty_factor": 3, "penalty_tolerance": 1.2}
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "expected"),
+    [
+        ("trpo", TRUST, TrustRegion(**TRUST)),
+        ("npo", {"max_kl": 0.03, "lbfgs_iterations": 4}, PenaltyLBFGS(max_kl=0.03, iterations=4)),
+        ("ppo", ADAM, Epochs(**ADAM)),
+        (
+            "ppo-penalty",
+            ADAM | PENALTY,
+            AdaptiveKL(Epochs(**ADAM, penalty=0.4), target=0.03, factor=3, tolerance=1.2),
+        ),
+    ],
+)
+def test_the_outer_step_has_its_settings(method, settings, expected):
+    assert frozen.learner("maml", {"outer": settings | {"method": method}}).step.step == expected
+
+
+def test_the_outer_entropy_bonus_lowers_the_loss():
+    plain, theta = frozen.meta_problem()
+    result = frozen.meta_problem(settings={"outer.entropy": 0.3})[0].evaluate(theta)
+    assert_close(result.loss, plain.evaluate(theta).loss - 0.3 * result.metrics["policy/entropy"])
+
+
+@pytest.mark.parametrize("finite", [False, True])
+def test_the_linear_baseline_sees_the_time_only_where_the_horizon_belongs_to_the_task(finite):
+    family = Drift()
+    family.finite_horizon = finite
+    learner = frozen.learner(settings={"advantage.discount": 0.9}, family=family)
+    for advantages in (learner.advantages, learner.adapter.advantages):
+        assert advantages.baseline == LinearBaseline(0.9, timed=finite)
+
+
+def test_every_stage_and_task_has_episodes_of_its_own():
+    problem, _ = frozen.meta_problem(settings={"inner.steps": 2})
+    stages = [*problem.supports, problem.query.rollouts]
+    starts = torch.stack([rollouts.observations[:, :, 0, 0] for rollouts in stages])
+    assert len(starts.unique()) == starts.numel()
+
+
+def test_test_time_adaptation_preprocesses_as_training_does():
+    learner = frozen.learner(settings={"preprocess.normalize_observations": True}, double=False)
+    learner.iterate()
+    collected, accept = [], learner.accept
+    learner.accept = lambda raw: collected.append(raw) or accept(raw)
+    problem, few_shot = frozen.next_problem(learner), learner.few_shot()
+    state = few_shot.update(few_shot.start(Seed(0).split(3)), collected[0])
+    assert_close(state.params, problem.path(learner.params)[-1], 1e-5)
