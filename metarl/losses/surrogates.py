@@ -35,8 +35,8 @@ def clipped_surrogate(pi: Distribution, rollouts: Rollouts, clip: float = 0.2) -
 def dice(pi: Distribution, rollouts: Rollouts) -> Tensor:
     """Return -E[(W_t - W_{t-1}) * A], where W_t is the product of the ratios up to step t.
 
-    Summed by parts this is sum_t W_t r_t, the importance-weighted return, so its derivatives of
-    every order estimate those of the expected return. Rows must be whole episodes.
+    With undiscounted returns-to-go as A, summing by parts gives sum_t W_t r_t, whose derivatives
+    of every order estimate the expected return's. Rows must be whole episodes.
     """
     step = log_ratio(pi, rollouts)
     through = step.cumsum(2)

@@ -27,7 +27,7 @@ def sampling_credit(query: Estimate, discount: float) -> Tensor:
     others = (returns.sum() - returns) / max(len(returns) - 1, 1)
     steps_per_episode = count(rollouts.mask) / rollouts.mask.size(1)
     # A task whose advantages do not vary has no scale of its own, and borrows the others'.
-    varies = query.scale > 1e-6
+    varies = query.scale > 0
     scale = query.scale.where(varies, query.scale[varies].mean() if varies.any() else 1.0)
     return (returns - others) / (steps_per_episode * scale)
 

@@ -129,7 +129,7 @@ class Inner(Section):
     estimator: Literal["maml", "e_maml", "lvc", "dice"] = "maml"
     """How the meta-gradient accounts for the sampling of the adaptation episodes."""
     credit: Positive = 1.0
-    """Weight of `e_maml`'s sampling term. 1 is unbiased; less trades bias for variance."""
+    """Weight of `e_maml`'s sampling term. 1 is the whole term; less trades bias for variance."""
     learn_lr: bool = False
     """Learn one rate per parameter (Meta-SGD)."""
     head_only: bool = False

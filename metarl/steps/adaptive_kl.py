@@ -29,5 +29,8 @@ class AdaptiveKL:
             state["kl"] < self.target / self.tolerance, used / self.factor, penalty
         )
         # Unbounded, a long quiet stretch would take as long again to undo.
-        state = {**state, "penalty": penalty.clamp(1e-4, 1e4)}
+        state = {
+            **state,
+            "penalty": penalty.clamp(min(1e-4, self.epochs.penalty), max(1e4, self.epochs.penalty)),
+        }
         return Update(params, state, metrics | {"step/penalty": used.mean().item()})

@@ -19,7 +19,8 @@ def adam(params: Params, gradient: Tensor, state: StepState, lr: float) -> tuple
     count = state["count"] + 1
     mean = state["mean"].lerp(gradient, 0.1)
     square = state["square"].lerp(gradient * gradient, 0.001)
-    spread = (square / (1 - 0.999**count)).sqrt_().add_(1e-8)
+    # A dead unit's square decays into the subnormal range, where sqrt is thirty times slower.
+    spread = (square / (1 - 0.999**count)).clamp_(min=1e-36).sqrt_().add_(1e-8)
     params = params.addcdiv(mean, spread, value=-lr / (1 - 0.9**count))
     return params, {**state, "count": count, "mean": mean, "square": square}
 

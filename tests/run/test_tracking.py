@@ -26,7 +26,7 @@ def train(tiny_settings, tmp_path):
 
 
 def sessions(run):
-    """Return the records of each offline W&B session in a run folder, oldest first."""
+    """Return the records of each offline W&B start in a run folder, oldest first."""
     wandb.teardown()
     files = sorted(run.path.glob("wandb/offline-run-*/*.wandb"), key=os.path.getmtime)
     return [list(read_records(file.read_bytes())) for file in files]
