@@ -1,0 +1,49 @@
+"""What is built for each inner and outer pair is what the compatibility table says."""
+
+import itertools
+import math
+
+import pytest
+
+import tiny
+from metarl import UsageError
+from metarl.meta.compatibility import INNER_METHODS, OUTER_METHODS, cell
+
+CELLS = {pair: cell(*pair) for pair in itertools.product(INNER_METHODS, OUTER_METHODS)}
+
+
+def labelled(*labels):
+    """Return the on-policy pairs that have one of `labels`."""
+    return [p for p in itertools.product(tiny.INNER, tiny.OUTER) if CELLS[p].label in labels]
+
+
+def first_iteration(inner, outer, **sections):
+    small = {"inner": inner, "outer": outer, "batch.tasks": 2}
+    trial = tiny.Trial("maml", tiny.Heading, small, **sections)
+    before = trial.learner.params
+    assert all(map(math.isfinite, trial.train(1).metrics[0].values()))
+    assert not trial.learner.params.equal(before)
+    return trial
+
+
+@pytest.mark.parametrize(("inner", "outer"), [p for p in CELLS if not CELLS[p].valid])
+def test_a_refused_pair_names_a_valid_one(inner, outer):
+    nearest = CELLS[inner, outer].nearest
+    assert CELLS[nearest].valid
+    with pytest.raises(UsageError, match="--inner {} --outer {}".format(*nearest)):
+        first_iteration(inner, outer)
+
+
+@pytest.mark.parametrize(("inner", "outer"), labelled("multi-task"))
+def test_a_multi_task_pair_samples_once(inner, outer):
+    (line,) = first_iteration(inner, outer).metrics
+    assert [name for name in line if name.startswith("return/")] == ["return/step_0"]
+
+
+@pytest.mark.parametrize(("inner", "outer"), labelled("exact", "first-order"))
+def test_first_order_changes_exactly_the_pairs_labelled_exact(inner, outer):
+    default = first_iteration(inner, outer)
+    shifted = first_iteration(inner, outer, **{"inner.first_order": True})
+    assert default.metrics[0]["kl/before"] == pytest.approx(0, abs=1e-6)
+    same = default.learner.params.equal(shifted.learner.params)
+    assert same == (CELLS[inner, outer].label == "first-order")
