@@ -19,11 +19,11 @@ from scipy import stats
 
 import metarl
 
+CURVE = "eval/return/step_1"
 QUICK = {
     "iterations": 2,
     "batch.tasks": 2,
     "batch.episodes": 2,
-    "batch.envs": 2,
     "batch.horizon": 10,
     "eval.tasks": 2,
     "eval.episodes": 2,
@@ -46,6 +46,8 @@ class Arm:
 class Study:
     arms: Sequence[Arm]
     seeds: Sequence[int] = (0, 1, 2)
+    checkpoints: Sequence[int] = ()
+    """Environment steps at which to also report the one-step return, from `eval.every`."""
 
 
 def main(description: str | None, studies: Mapping[str, Study]) -> None:
@@ -79,7 +81,10 @@ def main(description: str | None, studies: Mapping[str, Study]) -> None:
         results = iter(_run_all(jobs, args.jobs))
     except (metarl.UsageError, metarl.RunError) as error:
         parser.exit(2 if isinstance(error, metarl.UsageError) else 1, f"{error}\n")
-    print(table({arm.label: [next(results) for _ in seeds] for arm in arms}, seeds))
+    rows = {arm.label: [next(results) for _ in seeds] for arm in arms}
+    print(table(rows, seeds))
+    if study.checkpoints and not args.quick:
+        print(f"\n{curves(rows, study.checkpoints)}")
     print(f"\nRun folders and plots: {out}")
 
 
@@ -88,6 +93,8 @@ class Result:
     returns: Sequence[float]
     env_steps: int
     seconds: float
+    curve: Mapping[float, float]
+    """The one-step return on test tasks during training, by environment steps."""
 
 
 def run(arm: Arm, seed: int, folder: Path) -> Result:
@@ -111,7 +118,8 @@ def run(arm: Arm, seed: int, folder: Path) -> Result:
     if not stored.exists():
         stored.write_text(json.dumps(metarl.evaluate(folder).returns))
     seconds = sum(line["time/iteration"] for line in metrics)
-    return Result(json.loads(stored.read_text()), int(metrics[-1]["env_steps"]), seconds)
+    curve = {line["env_steps"]: line[CURVE] for line in metrics if CURVE in line}
+    return Result(json.loads(stored.read_text()), int(metrics[-1]["env_steps"]), seconds, curve)
 
 
 def table(rows: Mapping[str, Sequence[Result]], seeds: Sequence[int]) -> str:
@@ -120,7 +128,7 @@ def table(rows: Mapping[str, Sequence[Result]], seeds: Sequence[int]) -> str:
     shown = min(1, steps - 1)
     header = ["", "Env steps", "Minutes", *(f"Step {k}" for k in range(steps))]
     header.append(f"Step {shown}, seeds {', '.join(map(str, seeds))}")
-    lines = [header, ["---"] * len(header)]
+    lines = []
     for label, results in rows.items():
         returns = np.array([result.returns for result in results])
         lines.append(
@@ -132,7 +140,25 @@ def table(rows: Mapping[str, Sequence[Result]], seeds: Sequence[int]) -> str:
                 ", ".join(f"{value:.2f}" for value in returns[:, shown]),
             ]
         )
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return _markdown(header, lines)
+
+
+def curves(rows: Mapping[str, Sequence[Result]], checkpoints: Sequence[int]) -> str:
+    """Return Markdown: the one-step return at each checkpoint, between evaluations on a line."""
+
+    def at(steps: int, results: Sequence[Result]) -> str:
+        if not all(r.curve and min(r.curve) <= steps <= max(r.curve) for r in results):
+            return ""
+        return _interval([np.interp(steps, [*r.curve], [*r.curve.values()]) for r in results])
+
+    lines = [[label, *(at(n, results) for n in checkpoints)] for label, results in rows.items()]
+    return _markdown(["Env steps", *(f"{steps:,}" for steps in checkpoints)], lines)
+
+
+def _markdown(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    return "\n".join(
+        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
+    )
 
 
 def _interval(values: Sequence[float]) -> str:
