@@ -1,6 +1,7 @@
 """The one off-policy update. DDPG, TD3, SAC and TOP are four choices of its parts."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -121,11 +122,15 @@ class ActorCritic:
     def after_episodes(
         self, agent: Agent, results: Sequence[tuple[int, float]], rng: np.random.Generator
     ) -> Agent:
-        """Tell each (member, return) to that member's bandit, if optimism is learned."""
+        """Tell each (member, return) to that member's bandit, if optimism is learned.
+
+        Episodes that end together were played under one arm, so they count as one.
+        """
         if not results or not isinstance(self.optimism, OptimismBandit):
             return agent
         bandits = list(agent.bandits)
-        for member, result in results:
+        for member in sorted({member for member, _ in results}):
+            result = statistics.fmean(value for owner, value in results if owner == member)
             bandits[member] = self.optimism.after(bandits[member], result, rng)
         return _playing(agent, bandits)
 
@@ -146,13 +151,14 @@ class ActorCritic:
                 "policy/entropy": -log_prob,
                 "policy/temperature": agent.log_temperature.exp(),
             }
-        if agent.bandits and isinstance(self.optimism, OptimismBandit):
-            chances = torch.tensor([self.optimism.probabilities(state) for state in agent.bandits])
-            found |= {
-                "optimism/p_pessimistic": chances[:, 0],
-                "optimism/p_optimistic": chances[:, 1],
-            }
-        return {name: value.mean().item() for name, value in found.items()}
+        return {name: value.mean().item() for name, value in found.items()} | self.chances(agent)
+
+    def chances(self, agent: Agent) -> Metrics:
+        """Return the bandits' mean probability of each arm, if there are any."""
+        if not agent.bandits or not isinstance(self.optimism, OptimismBandit):
+            return {}
+        low, high = np.mean([self.optimism.probabilities(state) for state in agent.bandits], 0)
+        return {"optimism/p_pessimistic": float(low), "optimism/p_optimistic": float(high)}
 
     @torch.enable_grad()
     def _fit_critics(self, agent: Agent, batch: Transitions, noise: Tensor) -> Agent:

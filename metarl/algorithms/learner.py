@@ -96,11 +96,13 @@ class PolicyLearner(ABC):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state["params"].shape != self.params.shape:
-            raise RunError(
-                f"The checkpoint has {state['params'].numel()} parameters, but these settings and "
-                f"spaces give {self.params.numel()}. Restore the run's networks and environment."
-            )
+        found = {**state["step"], "params": state["params"]}
+        for name, own in {**self.state, "params": self.params}.items():
+            if isinstance(own, torch.Tensor) and name in found and found[name].shape != own.shape:
+                raise RunError(
+                    f"It has {found[name].numel()} parameters in `{name}`, and these settings and "
+                    f"spaces give {own.numel()}. Restore the run's networks and environment."
+                )
         self.iteration, self.env_steps = state["iteration"], state["env_steps"]
         saved = [state["params"], state["step"], state["preprocess"]]
         self.params, self.state, moments = tree_map_only(

@@ -42,7 +42,8 @@ class Family(ABC):
     horizon: int | None = None
     """Steps after which an episode is cut, if the family has such a limit."""
     finite_horizon: bool = True
-    """Whether the time limit belongs to the task. If so, no value is bootstrapped there."""
+    """Whether the time limit belongs to the task. If so, a baseline sees the time and does not
+    bootstrap there. Off-policy critics never see the time, so they always do."""
     action_scale: float | None = None
     """What a Gaussian policy's output is multiplied by. `None` is half the width of the box."""
     has_tasks: bool = True

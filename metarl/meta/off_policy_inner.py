@@ -36,7 +36,8 @@ class OffPolicyReptile(MetaLearner):
         result = metrics[f"return/step_{self.inner_steps}"]
         agent = self.core.after_episodes(agent, [(0, result)], self.stream("update").rng())
         agent = Agent.fresh(**moved, optimism=agent.optimism)._replace(bandits=agent.bandits)
-        return Update(agent.actor, agent._asdict(), metrics | (state.metrics or {}))
+        metrics |= (state.metrics or {}) | self.core.chances(agent)
+        return Update(agent.actor, agent._asdict(), metrics)
 
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> OffPolicyTuning:
         agent = Agent(**self.state)

@@ -44,8 +44,9 @@ class ThroughAdaptation:
 
         with torch.no_grad():
             phi = adapt(params)
-        agent = Agent(**state) if state else self.core.start(phi, rng)
-        agent = agent._replace(theta=params, actor=phi)
+        agent = Agent(**state)._replace(theta=params, actor=phi)
+        if not agent.updates:
+            agent = agent._replace(target_actor=phi)
         results = list(enumerate(query.mean_returns().tolist()))
         agent = self.core.after_episodes(agent, results, rng)
         for _ in range(self.updates):

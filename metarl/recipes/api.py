@@ -150,7 +150,7 @@ def evaluate(
 
     with ExitStack() as resources:
         job = Job(settings, source, resources, evaluation_seed)
-        job.restore(folder)
+        job.restore(folder, any_tasks=True)
         return job.keep(job.evaluate(), folder)
 
 

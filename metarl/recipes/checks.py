@@ -71,6 +71,11 @@ def _off_policy(s: Settings) -> Iterator[str]:
         yield f"{name} has no objective or rule to replace. Use them with ppo or trpo."
     if not meta and not s.batch.segment:
         yield f"{name} learns between steps. Set --batch.segment to the steps per iteration."
+    if s.inner.method == name and not s.inner.steps:
+        yield f"Inner {name} with no steps does nothing. Use --inner none, or --inner.steps 1."
+    interval = s.off_policy.actor_interval
+    if s.inner.method == name and s.replay.updates * s.inner.steps < interval:
+        yield f"The actor would never move. Set --replay.updates to {interval} or more."
     if meta and s.outer.method == name:
         if s.inner.estimator == "e_maml":
             yield f"Outer {name} has no query return to credit. Use --inner.estimator maml or lvc."

@@ -45,21 +45,28 @@ class Job:
         self._source = source
         self._resources = resources
         self._evaluation_seed = settings.seed if evaluation_seed is None else evaluation_seed
+        self._algorithm = settings.algorithm
+        if settings.algorithm == "maml":
+            self._algorithm += f" --inner {settings.inner.method} --outer {settings.outer.method}"
         self._tasks = sources.record(source)
-        self._title = f"{settings.algorithm} on {sources.short_name(self._tasks)}"
+        self._title = f"{self._algorithm} on {sources.short_name(self._tasks)}"
         self._iteration = 0
         self._learner = build_learner(settings, self._open_family())
 
-    def restore(self, folder: RunFolder) -> int:
+    def restore(self, folder: RunFolder, any_tasks: bool = False) -> int:
         """Load the folder's checkpoint, and return its iteration."""
         saved = Checkpoint.load(folder.checkpoint)
-        if saved.algorithm != self.settings.algorithm:
+        other_tasks = saved.tasks != self.settings.tasks
+        if saved.algorithm != self._algorithm or (other_tasks and not any_tasks):
             raise UsageError(
                 f"The checkpoint in {folder.path} is from {saved.algorithm} on {saved.tasks}, "
-                f"but {folder.config.name} names {self.settings.algorithm}."
+                f"but {folder.config.name} names {self._algorithm} on {self.settings.tasks}. "
+                "Restore the file; if only the environment's file has moved, use --family."
             )
-        if saved.tasks != (tasks := self.settings.tasks):
-            _log.warning("The checkpoint was trained on %s, not %s.", saved.tasks, tasks)
+        if other_tasks:
+            _log.warning(
+                "The checkpoint was trained on %s, not %s.", saved.tasks, self.settings.tasks
+            )
         try:
             self._learner.load_state_dict(saved.learner)
         except (KeyError, ValueError, RuntimeError) as error:
@@ -115,7 +122,7 @@ class Job:
         trainer = Trainer(
             self._learner,
             folder,
-            settings.algorithm,
+            self._algorithm,
             settings.tasks,
             iteration=self._iteration,
             checkpoint_every=settings.checkpoint.every,

@@ -93,8 +93,10 @@ def outer(settings: Settings, fields: Fields) -> FixedTaskMaml:
     core = actor_critic(settings, fields["policy"])
     replay = _replay(settings, fields["policy"], settings.batch.tasks)
     step = ThroughAdaptation(core, replay, settings.replay.updates, settings.replay.batch)
+    theta, rng = fields["params"], fields["seed"].child("critics").rng()
+    agent = core.start(theta.expand(settings.batch.tasks, -1), rng)._replace(theta=theta)
     return FixedTaskMaml(
-        **{**fields, "step": step},
+        **{**fields, "step": step, "state": agent._asdict()},
         pool=_fixed_tasks(settings, fields),
         replay=replay,
         save_replay=settings.replay.save,

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, OFF_POLICY
+from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY
 from metarl.recipes.catalogue import is_meta
 from metarl.recipes.settings import Settings
 
@@ -28,6 +28,9 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
     adam = surrogate and rule not in (*CONSTRAINED, "own")
     learned = s.baseline.kind not in ("none", "linear")
     alone = replays is not None and not is_meta(s.algorithm)
+    as_outer = outer in OFF_POLICY and not alone
+    on_policy = replays is None or as_outer
+    deterministic = replays in ("ddpg", "td3", "top")
     return [
         ("outer.lr", adam or outer == "reptile", "an Adam or Reptile outer step"),
         ("outer.epochs outer.minibatches outer.max_grad_norm", adam, "outer vpg or a PPO"),
@@ -38,7 +41,7 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
         ("outer.lbfgs_iterations", rule == "npo", "npo"),
         ("outer.clip", outer == "ppo", "ppo"),
         ("outer.entropy outer.gae_lambda", surrogate, "an on-policy outer method"),
-        ("inner.lr", inner in (*DIFFERENTIABLE, "none", "adam"), "a gradient inner method"),
+        ("inner.lr", on_policy and inner not in CONSTRAINED, "a gradient inner method"),
         ("inner.clip", inner in ("ppo", "adam"), "inner ppo or adam"),
         ("inner.kl_penalty", inner == "ppo-penalty", "inner ppo-penalty"),
         ("inner.max_kl", inner in CONSTRAINED, "inner trpo or npo"),
@@ -52,6 +55,18 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
         ("preprocess.observation_clip", s.preprocess.normalize_observations, "normalisation"),
         ("replay off_policy", replays is not None, "ddpg, td3, sac or top"),
         ("replay.warmup replay.updates_per_step", alone, "ddpg, td3, sac or top alone"),
-        ("off_policy.temperature off_policy.target_entropy", replays == "sac", "sac"),
-        ("off_policy.quantiles off_policy.optimism", replays == "top", "top"),
+        ("replay.capacity replay.save", alone or as_outer, "an off-policy outer or base method"),
+        ("off_policy.temperature off_policy.tune_temperature", replays == "sac", "sac"),
+        ("off_policy.target_entropy", replays == "sac", "sac"),
+        ("off_policy.quantiles off_policy.huber off_policy.optimism", replays == "top", "top"),
+        ("off_policy.bandit_rate off_policy.bandit_decay", replays == "top", "top"),
+        ("off_policy.actor_follows", replays == "td3", "td3"),
+        ("off_policy.target_noise off_policy.target_noise_clip", deterministic, "ddpg, td3 or top"),
+        (
+            "off_policy.exploration off_policy.exploration_std",
+            deterministic and not as_outer,
+            "ddpg, td3 or top, alone or inner; otherwise policy.std explores",
+        ),
+        ("policy.std policy.spread", on_policy or not deterministic, "a stochastic policy"),
+        ("baseline advantage.weights advantage.standardize", on_policy, "an on-policy method"),
     ]

@@ -1,5 +1,6 @@
 """Passes of minibatch Adam: the step of VPG, the PPOs and value functions."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,10 +19,11 @@ def adam(params: Params, gradient: Tensor, state: StepState, lr: float) -> tuple
         state = {**state, "count": 0, "mean": zeros, "square": zeros}
     count = state["count"] + 1
     mean = state["mean"].lerp(gradient, 0.1)
-    square = state["square"].lerp(gradient * gradient, 0.001)
-    # A dead unit's square decays into the subnormal range, where sqrt is thirty times slower.
-    spread = (square / (1 - 0.999**count)).clamp_(min=1e-36).sqrt_().add_(1e-8)
-    params = params.addcdiv(mean, spread, value=-lr / (1 - 0.9**count))
+    # Without the 1e-30, a dead unit's square turns subnormal, where sqrt is thirty times slower.
+    square = gradient.new_tensor(1e-30).addcmul(gradient, gradient).lerp_(state["square"], 0.999)
+    correction = math.sqrt(1 - 0.999**count)
+    spread = square.sqrt().add_(1e-8 * correction)
+    params = params.addcdiv(mean, spread, value=-lr * correction / (1 - 0.9**count))
     return params, {**state, "count": count, "mean": mean, "square": square}
 
 
