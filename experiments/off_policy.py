@@ -2,16 +2,25 @@
 
 from study import Arm, Study, main
 
-SHORT = {"eval.tasks": 100, "eval.steps": 1}
-ROLES = {
-    "maml-trpo": {},
-    "outer td3": {"inner": "vpg", "outer": "td3"},
-    "inner td3": {"inner": "td3", "outer": "reptile"},
-}
+
+def _navigation(label: str, inner: str, outer: str, every: int, env_steps: int) -> Arm:
+    evaluation = {"eval.every": every, "eval.tasks": 50, "eval.steps": 1}
+    return Arm(
+        label, "maml", "navigation", {"inner": inner, "outer": outer, **evaluation}, env_steps
+    )
+
 
 STUDIES = {
     "pendulum": Study([Arm(name, name, "Pendulum-v1") for name in ("ddpg", "td3", "sac", "top")]),
-    "cheetah": Study([Arm(name, name, "HalfCheetah-v5") for name in ("td3", "sac", "top")], [0]),
+    "cheetah": Study([Arm(name, name, "HalfCheetah-v5") for name in ("td3", "sac", "top")], [1]),
+    "navigation": Study(
+        [
+            _navigation("maml-trpo", "vpg", "trpo", every=2, env_steps=2_200_000),
+            _navigation("outer td3", "vpg", "td3", every=4, env_steps=600_000),
+            _navigation("inner td3", "td3", "reptile", every=12, env_steps=600_000),
+        ],
+        checkpoints=[100_000, 200_000, 500_000, 1_000_000, 2_000_000],
+    ),
 }
 
 if __name__ == "__main__":
