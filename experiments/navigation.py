@@ -14,11 +14,12 @@ PRESETS = [
     "anil",
     "reptile",
 ]
-BUDGET = 4_000_000
+BUDGET = 3_000_000
 MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none"}, BUDGET)
 
 STUDIES = {
     "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")]),
+    "promp": Study([Arm("promp", "promp", "navigation")]),
     "presets": Study(
         [*(Arm(name, name, "navigation", {}, BUDGET) for name in PRESETS), MULTI_TASK]
     ),
