@@ -14,19 +14,21 @@ PRESETS = [
     "anil",
     "reptile",
 ]
-BUDGET = 3_000_000
-MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none"}, BUDGET)
+BUDGET = 2_500_000
+TEST = {"eval.tasks": 100}
+EXACT = {"outer.curvature_fraction": 1.0, **TEST}
+MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, BUDGET)
 
 STUDIES = {
-    "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")]),
+    "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")], seeds=(3, 4, 5)),
     "promp": Study([Arm("promp", "promp", "navigation")]),
     "presets": Study(
-        [*(Arm(name, name, "navigation", {}, BUDGET) for name in PRESETS), MULTI_TASK]
+        [*(Arm(name, name, "navigation", TEST, BUDGET) for name in PRESETS), MULTI_TASK]
     ),
     "curvature": Study(
         [
-            Arm("sampled", "maml-trpo", "navigation", {}, BUDGET),
-            Arm("exact", "maml-trpo", "navigation", {"outer.curvature_fraction": 1.0}, BUDGET),
+            Arm("sampled", "maml-trpo", "navigation", TEST, BUDGET),
+            Arm("exact", "maml-trpo", "navigation", EXACT, BUDGET),
         ],
         seeds=range(5),
     ),
