@@ -17,11 +17,12 @@ from metarl.recipes.resolve import resolve
 from metarl.recipes.settings import Policy
 from metarl.run.few_shot import Evaluator
 
-# The on-policy names. Off-policy methods need other sizes and rates.
-BASE = [name for name in algorithms() if not is_meta(name) and name not in OFF_POLICY]
-META = [name for name in algorithms() if is_meta(name)]
-INNER = [name for name in INNER_METHODS if name not in OFF_POLICY]
-OUTER = [name for name in OUTER_METHODS if name not in OFF_POLICY]
+# The plain on-policy names. The other methods need other sizes and rates, and have their own tests.
+OTHERS = {*OFF_POLICY, "dnc", "meta-dnc", "gmps", "imitation"}
+BASE = [name for name in algorithms() if not is_meta(name) and name not in OTHERS]
+META = [name for name in algorithms() if is_meta(name) and name not in OTHERS]
+INNER = [name for name in INNER_METHODS if name not in OTHERS]
+OUTER = [name for name in OUTER_METHODS if name not in OTHERS]
 
 
 def box(size, bound=np.inf):

@@ -1,8 +1,9 @@
-"""The half-cheetah tasks of Finn et al. (2017), on Gymnasium's model."""
+"""The half-cheetah tasks of Finn et al. (2017), and one with a visible context."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from gymnasium import spaces
 
 from metarl.core.tasks import Flags, Floats, Indices, Task
 from metarl_envs.simulation import CHEETAH, Simulation
@@ -52,3 +53,25 @@ class CheetahVelocity(Cheetah):
 
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         return -np.abs(speed - self.tasks), np.zeros(speed.shape, bool)
+
+
+class CheetahHoming(Cheetah):
+    """Run a half-cheetah towards a visible home, from far to its left or to its right.
+
+    A task is the starting place, 20 to 40 metres from home. The first observation is the present
+    place divided by 30.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observation_space = spaces.Box(-np.inf, np.inf, (18,), np.float64)
+
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        return (rng.choice([-1.0, 1.0], count) * rng.uniform(20, 40, count)).tolist()
+
+    def score(self, speed: Floats) -> tuple[Floats, Flags]:
+        return -np.sign(self.tasks + self.positions[..., 0]) * speed, np.zeros(speed.shape, bool)
+
+    def _observe(self) -> Floats:
+        place = (self.tasks + self.positions[..., 0]) / 30
+        return np.concatenate([place[..., None], super()._observe()], axis=-1)

@@ -40,7 +40,10 @@ class Tuned(NamedTuple):
 
 @dataclass(frozen=True)
 class FineTuning:
-    """The `FewShot` of gradient-based methods. Step k moves `max(decay^k, floor)` of its way."""
+    """The `FewShot` of gradient-based methods. Step k moves `max(decay^k, floor)` of its way.
+
+    Task i starts from member i of `params`, or from its only member.
+    """
 
     policy: NetworkPolicy
     params: Params
@@ -50,7 +53,7 @@ class FineTuning:
     floor: float = 0.0
 
     def start(self, tasks: range) -> Tuned:
-        return Tuned(self.params.expand(len(tasks), -1), 0)
+        return Tuned(self.params[[task % len(self.params) for task in tasks]], 0)
 
     def update(self, state: Tuned, rollouts: Rollouts) -> Tuned:
         adapted, _ = self.adapter(state.params, self.preprocess(rollouts))

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from metarl.algorithms.preprocess import Preprocess
 from metarl.core.errors import RunError
 from metarl.core.problem import StepState, Update
-from metarl.core.protocols import FewShot, Metrics, Params
+from metarl.core.protocols import Actor, FewShot, Metrics, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
@@ -32,11 +32,13 @@ class PolicyLearner(ABC):
     sampler: EpisodeSampler
     preprocess: Preprocess = field(default_factory=Preprocess)
     parameter_noise: float = 0.0
+    own_tasks: Sequence[Task] | None = None
+    """With a member for each of some fixed tasks: those tasks."""
     state: StepState = field(default_factory=dict)
 
     iteration: int = field(default=0, init=False)
     env_steps: int = field(default=0, init=False)
-    _collected: list[Rollouts] = field(default_factory=list, init=False)
+    collected: list[Rollouts] = field(default_factory=list, init=False)
     sampling_time: float = field(default=0.0, init=False)
 
     @abstractmethod
@@ -48,7 +50,8 @@ class PolicyLearner(ABC):
         """Return test-time adaptation from the current parameters."""
 
     def iterate(self) -> Metrics:
-        started, self._collected = time.perf_counter(), []
+        self.prepare()
+        started, self.collected = time.perf_counter(), []
         self.sampling_time = self.sampler.driver.seconds = 0.0
         self.iteration += 1
         # The noise stays fixed from sampling through the update, so the rollouts are on-policy
@@ -58,10 +61,10 @@ class PolicyLearner(ABC):
         if not params.isfinite().all():
             raise RunError("The update diverged: the parameters are not finite. Lower the rate.")
         self.params = self.params + (params - start) if self.parameter_noise else params
-        for raw in self._collected:
+        for raw in self.collected:
             self.env_steps += raw.steps
             self.preprocess = self.preprocess.after_observations(raw)
-        self._collected = []
+        self.collected = []
         times = {
             "time/sampling": self.sampling_time,
             "time/environment": self.sampler.driver.seconds,
@@ -82,7 +85,7 @@ class PolicyLearner(ABC):
 
     def accept(self, raw: Rollouts) -> Rollouts:
         """Count `raw` as training experience, and return it preprocessed."""
-        self._collected.append(raw)
+        self.collected.append(raw)
         self.preprocess = self.preprocess.after_rewards(raw)
         return self.preprocess(raw)
 
@@ -110,11 +113,16 @@ class PolicyLearner(ABC):
         )
         self.preprocess = self.preprocess.loaded(moments)
 
-    def own_tasks(self) -> Sequence[Task] | None:
-        """Return the tasks to evaluate on, if its members each know only one."""
-        return None
+    def prepare(self) -> None:  # noqa: B027
+        """Do what only training needs, and refuse what it could not use. It may be called again."""
+
+    def experts(self, wanted: int) -> tuple[Sequence[Task], Actor]:
+        """Return tasks, and an actor that is good at each. `wanted` counts if there is a choice."""
+        assert self.own_tasks is not None
+        method = self.few_shot()
+        return self.own_tasks, method.actor(method.start(range(len(self.own_tasks))))
 
     def _noise(self) -> Params:
         noise = np.zeros(self.params.shape)
-        noise[0, : self.policy.size] = self.stream("noise").rng().standard_normal(self.policy.size)
+        noise[:, : self.policy.size] = self.stream("noise").rng().standard_normal(self.policy.size)
         return self.parameter_noise * torch.as_tensor(noise).to(self.params)

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,6 @@ from metarl.algorithms.learner import PolicyLearner
 from metarl.algorithms.off_policy_tuning import OffPolicyTuning, Practice
 from metarl.core.problem import Update
 from metarl.core.protocols import Params
-from metarl.core.tasks import Task
 from metarl.core.transitions import Transitions
 from metarl.sampling.driver import Transition
 from metarl.sampling.replay import Replay
@@ -70,10 +69,6 @@ class OffPolicy(PolicyLearner):
         return OffPolicyTuning(
             self.core, agent, self.preprocess, self.practice, rate_decay, rate_floor
         )
-
-    def own_tasks(self) -> Sequence[Task] | None:
-        tasks = self.collector.tasks
-        return None if tasks is None else tasks[:: len(tasks) // len(self.params)]
 
     def state_dict(self) -> dict[str, Any]:
         own = {"collector": self.collector.state_dict(), "recent": self.recent, "steps": self.steps}

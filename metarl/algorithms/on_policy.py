@@ -53,7 +53,7 @@ class OnPolicy(PolicyLearner):
         metrics = {"return/step_0": statistics.fmean(self.recent)} if self.recent else {}
         metrics |= {"episodes": len(returns), "reward": raw.rewards.sum().item() / raw.steps}
 
-        rollouts, _, explained = self.advantages(params, self.accept(raw).pooled())
+        rollouts, _, explained = self.advantages(params, self.accept(raw).pooled(len(params)))
         metrics["baseline/explained_variance"] = explained
         rollouts, rng = rollouts.replace(next_observations=None), self.stream("update").rng()
         trained = params if self.critic is None else params[:, : self.policy.size]

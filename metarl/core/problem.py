@@ -96,7 +96,7 @@ class Step(Protocol):
     ) -> Update: ...
 
 
-def combine(name: str, values: Tensor, shares: Tensor) -> Tensor:
+def combine(name: str, values: Tensor, shares: Tensor | float) -> Tensor:
     """Reduce a metric over its first axis, whose entries hold `shares` of the data."""
     if name.endswith("_min"):
         return values.amin(0)

@@ -23,6 +23,9 @@ class Distribution(Protocol):
     def kl(self, other: Self) -> Tensor:
         """Return KL(self || other)."""
 
+    def mismatch(self, other: Self) -> Tensor:
+        """Return what distillation minimises: the means' squared distance, or else the KL."""
+
     def sample(self, noise: Tensor) -> Tensor:
         """Turn standard normal noise, one number for each column, into actions."""
 

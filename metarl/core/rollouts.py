@@ -81,17 +81,21 @@ class Rollouts:
         vars(changed).update(changes)
         return changed
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """Return a copy with `change` applied to every field."""
+        return self.replace(**{name: change(values) for name, values in self._tensors().items()})
+
     def tasks(self, indices: Tensor) -> Self:
         """Return the rollouts of some tasks."""
-        return self._map(lambda values: values.index_select(0, indices))
+        return self.map(lambda values: values.index_select(0, indices))
 
     def episodes(self, indices: Tensor) -> Self:
         """Return the same rows of every task."""
-        return self._map(lambda values: values.index_select(1, indices))
+        return self.map(lambda values: values.index_select(1, indices))
 
-    def pooled(self) -> Self:
-        """Return all rows as one task's."""
-        return self._map(lambda values: values.flatten(0, 1).unsqueeze(0))
+    def pooled(self, members: int = 1) -> Self:
+        """Return all rows as one task's, or as those of `members` equal runs of the tasks."""
+        return self.map(lambda values: values.flatten(0, 1).unflatten(0, (members, -1)))
 
     def packed(self) -> Self:
         """Return a row for each step, padding last and trimmed, so that rows make minibatches.
@@ -101,7 +105,7 @@ class Rollouts:
         if self.memory is not None:
             return self
         if self.mask.all():
-            return self._map(lambda values: values.flatten(1, 2).unsqueeze(2))
+            return self.map(lambda values: values.flatten(1, 2).unsqueeze(2))
         padding = ~self.mask.flatten(1)
         return self._steps_at(padding.argsort(dim=1, stable=True)[:, : self._most_steps()])
 
@@ -126,15 +130,12 @@ class Rollouts:
         tasks, rows, length = self.mask.shape
         starts = torch.arange(tasks, device=order.device).unsqueeze(1) * rows * length
         flat = (order + starts).flatten()
-        return self._map(
+        return self.map(
             lambda values: values.flatten(0, 2).index_select(0, flat).unflatten(0, (tasks, -1, 1))
         )
 
     def _tensors(self) -> dict[str, Tensor]:
         return {name: values for name in _FIELDS if (values := getattr(self, name)) is not None}
-
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return self.replace(**{name: change(values) for name, values in self._tensors().items()})
 
 
 _FIELDS = [field.name for field in fields(Rollouts)]

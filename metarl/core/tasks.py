@@ -80,5 +80,9 @@ class Family(ABC):
         a box and for each discrete choice.
         """
 
+    def shaped(self) -> "Family":
+        """Return the family that experts train on: the same tasks, perhaps with denser rewards."""
+        return self
+
     def close(self) -> None:  # noqa: B027
         """Release the environments."""

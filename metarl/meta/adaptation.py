@@ -14,7 +14,10 @@ from metarl.core.protocols import Objective, Params, Policy
 from metarl.core.rollouts import Rollouts
 from metarl.steps.differentiable import descend
 
-Anchor = Literal["behaviour", "kl", "ratio", "reweighted"]
+LARGEST_WEIGHT = 100.0
+"""Importance weights are cut here: over hundreds of updates a few would swamp the rest."""
+
+Anchor = Literal["behaviour", "kl", "ratio", "reweighted", "reweighted by episode"]
 """What the objective measures the moving policy against.
 
 - `behaviour`: the distributions stored at sampling.
@@ -22,6 +25,7 @@ Anchor = Literal["behaviour", "kl", "ratio", "reweighted"]
 - `ratio`: that policy for ratios too.
 - `reweighted`: likewise, and each advantage is weighted by the constant pi_theta / pi_behaviour,
   so that the support stays usable while several outer updates move theta.
+- `reweighted by episode`: the same, by the product of those weights over the episode.
 """
 
 
@@ -62,10 +66,11 @@ class GradientAdaptation:
         if self.anchor == "kl":
             return anchored
         log_prob, advantages = start.log_prob(rollouts.actions), rollouts.advantages
-        if self.anchor == "reweighted":
-            advantages = (
-                advantages * ((log_prob.detach() - rollouts.log_prob) * rollouts.mask).exp()
-            )
+        if self.anchor != "ratio":
+            log_weights = (log_prob.detach() - rollouts.log_prob) * rollouts.mask
+            if self.anchor == "reweighted by episode":
+                log_weights = log_weights.sum(2, keepdim=True)
+            advantages = advantages * log_weights.exp().clamp(max=LARGEST_WEIGHT)
         return anchored.replace(log_prob=log_prob, advantages=advantages)
 
 

@@ -18,10 +18,10 @@ InnerMethod = Literal[
     "td3",
     "sac",
     "top",
+    "dnc",
 ]
-OuterMethod = Literal[
-    "vpg", "vpg-gae", "trpo", "npo", "ppo", "ppo-penalty", "reptile", "ddpg", "td3", "sac", "top"
-]
+OnPolicyMethod = Literal["vpg", "vpg-gae", "trpo", "npo", "ppo", "ppo-penalty"]
+OuterMethod = Literal[OnPolicyMethod, "imitation", "reptile", "dnc", "ddpg", "td3", "sac", "top"]
 
 INNER_METHODS: tuple[InnerMethod, ...] = get_args(InnerMethod)
 OUTER_METHODS: tuple[OuterMethod, ...] = get_args(OuterMethod)
@@ -40,7 +40,7 @@ OFF_POLICY: tuple[InnerMethod, ...] = ("ddpg", "td3", "sac", "top")
 class Cell:
     """One pair in the table."""
 
-    label: Literal["multi-task", "exact", "first-order", "refused"]
+    label: Literal["multi-task", "distillation", "exact", "first-order", "refused"]
     reason: str = ""
     nearest: tuple[InnerMethod, OuterMethod] | None = None
     experimental: bool = False
@@ -62,10 +62,15 @@ def cell(inner: InnerMethod, outer: OuterMethod) -> Cell:
     if inner in OFF_POLICY and outer != "reptile":
         reason = "it needs a critic to start from, and only Reptile trains one for it"
         return Cell("refused", reason, nearest=(inner, "reptile"))
+    if inner == "dnc" and outer in ("dnc", *OFF_POLICY):
+        reason = "inner dnc is a first-order step for on-policy, imitation or Reptile outer updates"
+        return Cell("refused", reason, nearest=("trpo", outer))
     if inner == "none":
-        return Cell("multi-task")
+        return Cell("distillation" if outer == "imitation" else "multi-task")
     exact = inner in DIFFERENTIABLE and outer != "reptile"
-    return Cell("exact" if exact else "first-order", experimental=outer in OFF_POLICY)
+    guided = outer == "imitation" and inner not in ("vpg", "vpg-gae")
+    new = guided or inner == "dnc" or outer in ("dnc", *OFF_POLICY)
+    return Cell("exact" if exact else "first-order", experimental=new)
 
 
 def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:

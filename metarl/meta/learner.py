@@ -20,11 +20,19 @@ class MetaLearner(PolicyLearner):
     def training_tasks(self) -> Sequence[Task]:
         return self.sampler.driver.sample_tasks(self.tasks, self.stream("tasks"))
 
-    def collect(self, actor: Actor, tasks: Sequence[Task], k: int, metrics: Metrics) -> Rollouts:
+    def collect(
+        self,
+        actor: Actor,
+        tasks: Sequence[Task],
+        k: int,
+        metrics: Metrics,
+        purpose: str = "sampling",
+        episodes: int | None = None,
+    ) -> Rollouts:
         """Return the raw episodes after `k` inner steps, and log how they went."""
-        seeds = self.stream("sampling").child(k).split(len(tasks))
+        seeds = self.stream(purpose).child(k).split(len(tasks))
         with self.sampling():
-            raw = self.sampler.collect(actor, tasks, seeds, self.episodes)
+            raw = self.sampler.collect(actor, tasks, seeds, episodes or self.episodes)
         metrics[f"return/step_{k}"] = raw.mean_returns().mean().item()
         if (success := raw.success_rates()) is not None:
             metrics[f"success/step_{k}"] = success.mean().item()

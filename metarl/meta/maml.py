@@ -1,6 +1,6 @@
 """The meta-learner: Algorithm 3 of Finn et al. (2017), with any inner and outer optimizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,10 +12,11 @@ from metarl.algorithms.problems import PolicyProblem
 from metarl.core.problem import Step, Update
 from metarl.core.protocols import Metrics, Params
 from metarl.core.rollouts import Rollouts
+from metarl.core.tasks import Task
 from metarl.meta.adaptation import GradientAdaptation
 from metarl.meta.estimators import sampling_credit
 from metarl.meta.learner import MetaLearner
-from metarl.meta.problem import MetaProblem
+from metarl.meta.problem import MetaProblem, for_each_task
 from metarl.nets.policies import PolicyActor
 
 
@@ -38,33 +39,51 @@ class Maml(MetaLearner):
     """Weight of E-MAML's sampling term."""
 
     def learn(self, params: Params) -> Update:
-        tasks = self.training_tasks()
+        """Draw tasks, adapt to each, and take one outer step."""
         metrics: Metrics = {}
+        problem = self.explore(params, self.training_tasks(), metrics)
+        update = self.step(problem, params, self.state, self.stream("update").rng())
+        return update._replace(metrics=metrics | update.metrics)
 
-        def episodes(phi: Params, k: int) -> Rollouts:
-            actor = PolicyActor(self.policy, phi, self.preprocess.see)
-            return self.accept(self.collect(actor, tasks, k, metrics))
-
-        # Inner loop: phi_0 = theta, and each step adapts on fresh episodes of its own task.
-        path, supports = [params.expand(self.tasks, -1)], []
+    def adapt(
+        self, theta: Params, tasks: Sequence[Task], metrics: Metrics, purpose: str = "sampling"
+    ) -> tuple[list[Params], list[Rollouts]]:
+        """The inner loop: phi_0 = theta, and each step adapts on fresh episodes of its own task."""
+        path, supports = [for_each_task(theta, len(tasks))], []
         for k in range(self.inner_steps):
-            phi, support = self.adapter(path[k], episodes(path[k], k))
+            raw = self.collect(self._actor(path[k]), tasks, k, metrics, purpose)
+            phi, support = self.adapter(path[k], self.accept(raw))
             path.append(phi)
             supports.append(support)
+        return path, supports
 
-        # Outer step: improve the adapted policies' episodes, as a function of theta.
-        query = self.advantages(path[-1], episodes(path[-1], self.inner_steps))
+    def explore(
+        self,
+        theta: Params,
+        tasks: Sequence[Task],
+        metrics: Metrics,
+        purpose: str = "sampling",
+        query_episodes: int | None = None,
+    ) -> MetaProblem:
+        """Return the outer problem: the adapted policies' episodes, as a function of theta."""
+        path, supports = self.adapt(theta, tasks, metrics, purpose)
+        actor, last = self._actor(path[-1]), self.inner_steps
+        raw = self.collect(actor, tasks, last, metrics, purpose, query_episodes)
+        query = self.advantages(path[-1], self.accept(raw))
+        metrics["baseline/explained_variance"] = query.explained_variance
+
         credit = None
         if self.credit:
             credit = self.credit * sampling_credit(query, self.advantages.discount)
         inner = self.exact or torch.stack(path, 1).diff(dim=1)
-        problem = MetaProblem(self.problem(query.rollouts), supports, inner, self.kl_on, credit)
-        update = self.step(problem, params, self.state, self.stream("update").rng())
-
-        metrics["baseline/explained_variance"] = query.explained_variance
-        return update._replace(metrics=metrics | update.metrics)
+        return MetaProblem(
+            self.problem(query.rollouts), supports, inner, self.kl_on, credit, len(theta)
+        )
 
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
         return FineTuning(
             self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
         )
+
+    def _actor(self, phi: Params) -> PolicyActor:
+        return PolicyActor(self.policy, phi, self.preprocess.see)

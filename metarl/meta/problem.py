@@ -17,9 +17,14 @@ from metarl.meta.estimators import sampling_term
 from metarl.steps.linear_maps import pullback, pushforward
 
 
+def for_each_task(theta: Params, tasks: int) -> Params:
+    """Return a row for each task, where each member of theta has an equal run of the tasks."""
+    return theta.unsqueeze(1).expand(-1, tasks // len(theta), -1).flatten(0, 1)
+
+
 @dataclass(frozen=True)
 class MetaProblem(Problem):
-    """Minimise mean_i L_i(phi_i(theta)) over theta, `[1, size]`, on frozen rollouts."""
+    """Minimise mean_i L_i(phi_i(theta)) over theta, on frozen rollouts."""
 
     query: PolicyProblem
     """L_i: the outer objective on the rollouts that the adapted policies collected."""
@@ -30,10 +35,12 @@ class MetaProblem(Problem):
     kl_on: Literal["adapted", "initial"] = "adapted"
     credit: Tensor | None = None
     """Each task's weight on E-MAML's sampling term."""
+    members: int = 1
+    """Rows of theta. More than one are separate initialisations, each for its own run of tasks."""
 
     def path(self, theta: Params, samples: Sequence[Rollouts] | None = None) -> list[Params]:
         """Return phi_0 = theta, ..., phi_K as functions of theta, each `[task, size]`."""
-        path = [theta.expand(self.units, -1)]
+        path = [for_each_task(theta, self.members * self.units)]
         for k, support in enumerate(self.supports):
             if isinstance(self.inner, Tensor):
                 path.append(path[k] + self.inner[:, k])
@@ -49,11 +56,14 @@ class MetaProblem(Problem):
             for phi, support in zip(path, self.supports, strict=False):
                 loss = loss + sampling_term(self.query.policy(phi, support), support, self.credit)
         constrained = self._initial.evaluate(path[0]) if self.kl_on == "initial" else adapted
-        share = torch.full_like(loss, 1 / self.units)
+
+        def over_tasks(name: str, values: Tensor) -> Tensor:
+            return combine(name, values.view(self.members, -1).T, 1 / self.units)
+
         return Deferred(
-            loss.mean(0, keepdim=True),
-            lambda: constrained.kl.mean(0, keepdim=True),
-            lambda: {name: combine(name, x, share)[None] for name, x in adapted.metrics.items()},
+            loss.view(self.members, -1).mean(1),
+            lambda: constrained.kl.view(self.members, -1).mean(1),
+            lambda: {name: over_tasks(name, x) for name, x in adapted.metrics.items()},
         )
 
     @torch.enable_grad()
@@ -64,7 +74,7 @@ class MetaProblem(Problem):
         """
         theta = params.detach().requires_grad_()
         if self.kl_on == "initial":
-            phi, constrained = theta.expand(self.units, -1), self._initial
+            phi, constrained = for_each_task(theta, self.members * self.units), self._initial
         else:
             phi, constrained = self.path(theta, self._samples(fraction, rng))[-1], self.query
         fisher = constrained.curvature(phi.detach(), fraction, rng)
@@ -73,7 +83,7 @@ class MetaProblem(Problem):
 
     @property
     def units(self) -> int:
-        return len(self.query.rollouts.mask)
+        return len(self.query.rollouts.mask) // self.members
 
     @property
     def samples(self) -> int:
@@ -81,9 +91,11 @@ class MetaProblem(Problem):
 
     @property
     def weight(self) -> Tensor:
-        return torch.tensor([self.units], device=self.query.rollouts.mask.device)
+        return torch.full((self.members,), self.units, device=self.query.rollouts.mask.device)
 
     def subset(self, indices: Tensor) -> Self:
+        firsts = self.units * torch.arange(self.members, device=indices.device)
+        indices = (firsts.unsqueeze(1) + indices).flatten()
         return replace(
             self,
             query=replace(self.query, rollouts=self.query.rollouts.tasks(indices)),

@@ -12,6 +12,7 @@ from torch.nn.functional import softplus
 from metarl.core.protocols import Distribution
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+_EDGE = 1 - 1e-6  # a Beta's density is zero at the bounds themselves
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Gaussian:
         z = (self.mean - other.mean) * (-other.log_std).exp()
         log_ratio = self.log_std - other.log_std
         return 0.5 * (z * z).sum(-1) + (0.5 * (2 * log_ratio).exp() - 0.5 - log_ratio).sum(-1)
+
+    def mismatch(self, other: Self) -> Tensor:
+        return (self.mean - other.mean).square().sum(-1)
 
     def sample(self, noise: Tensor) -> Tensor:
         return self.mean + self.log_std.exp() * noise
@@ -55,6 +59,9 @@ class Categorical:
     def kl(self, other: Self) -> Tensor:
         return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
 
+    def mismatch(self, other: Self) -> Tensor:
+        return self.kl(other)
+
     def sample(self, noise: Tensor) -> Tensor:
         edges = self.log_probs.exp().cumsum(-1)[..., :-1]
         return (edges < torch.special.ndtr(noise)).sum(-1, keepdim=True).to(noise.dtype)
@@ -75,7 +82,7 @@ class Beta:
         return torch.distributions.Beta(alpha, beta, validate_args=False)
 
     def log_prob(self, actions: Tensor) -> Tensor:
-        on_unit: Tensor = self._unit.log_prob((actions + 1) / 2)
+        on_unit: Tensor = self._unit.log_prob((actions.clamp(-_EDGE, _EDGE) + 1) / 2)
         return (on_unit - math.log(2)).sum(-1)
 
     def entropy(self) -> Tensor:
@@ -85,13 +92,16 @@ class Beta:
     def kl(self, other: Self) -> Tensor:
         return torch.distributions.kl_divergence(self._unit, other._unit).sum(-1)
 
+    def mismatch(self, other: Self) -> Tensor:
+        return self.kl(other)
+
     def sample(self, noise: Tensor) -> Tensor:
         from scipy.special import betaincinv  # torch has no inverse of the Beta CDF
 
         unit = self._unit
         arguments = (unit.concentration1, unit.concentration0, torch.special.ndtr(noise))
         quantile = torch.as_tensor(betaincinv(*(x.detach().cpu().numpy() for x in arguments)))
-        return (2 * quantile.to(noise) - 1).clamp(-1 + 1e-6, 1 - 1e-6)
+        return (2 * quantile.to(noise) - 1).clamp(-_EDGE, _EDGE)
 
     def pack(self) -> Tensor:
         return self.outputs
@@ -113,6 +123,11 @@ class Product:
 
     def kl(self, other: Self) -> Tensor:
         return torch.stack([p.kl(q) for p, q in zip(self.parts, other.parts, strict=True)]).sum(0)
+
+    def mismatch(self, other: Self) -> Tensor:
+        return torch.stack(
+            [p.mismatch(q) for p, q in zip(self.parts, other.parts, strict=True)]
+        ).sum(0)
 
     def sample(self, noise: Tensor) -> Tensor:
         pairs = zip(self.parts, noise.split(self.columns, -1), strict=True)

@@ -40,6 +40,10 @@ class NetworkPolicy:
         """Return `[size]`: true for the last layer and the head's own parameters."""
         return torch.arange(self.size) >= self.size - self.head.size - self.body.head_size
 
+    def spread_mask(self) -> Tensor:
+        """Return `[size]`: true for the head's own parameters, its learned standard deviations."""
+        return torch.arange(self.size) >= self.size - self.head.size
+
     def __call__(self, params: Params, rollouts: Rollouts) -> Distribution:
         cell, body, head = self.split(params)
         return self.head(head, self.body(body, self._body_inputs(cell, rollouts)))
@@ -90,7 +94,7 @@ class NetworkPolicy:
 
 
 class PolicyActor:
-    """Acts with one member for each task, or with a single member for all of them."""
+    """Acts with members that each take an equal run of the tasks: one each, or one for all."""
 
     def __init__(
         self, policy: NetworkPolicy, params: Params, see: Callable[[Tensor], Tensor] = lambda x: x
@@ -107,9 +111,9 @@ class PolicyActor:
         if self.policy.cell is not None and memory is not None:
             inputs = self.policy.cell(self.cell, inputs, self._by_member(memory))
             memory = inputs.view_as(memory)
-        outputs = self.policy.body(self.body, inputs).reshape(*noise.shape[:2], -1)
-        pi = self.policy.head(self.head, outputs)
-        return Decision(pi.sample(noise), pi.pack(), memory)
+        pi = self.policy.head(self.head, self.policy.body(self.body, inputs))
+        actions = pi.sample(self._by_member(noise)).view_as(noise)
+        return Decision(actions, pi.pack().reshape(*noise.shape[:2], -1), memory)
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
         return self.policy.unpack(behaviour).log_prob(actions)

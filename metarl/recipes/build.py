@@ -1,37 +1,35 @@
 """From settings and a task family to a learner."""
 
-from collections.abc import Callable
+import math
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from metarl.algorithms.advantages import Advantages
-from metarl.algorithms.baselines import Baseline, LinearBaseline, RefittedBaseline, no_baseline
-from metarl.algorithms.fine_tuning import Adapter
+from metarl.algorithms.dnc import Dnc
 from metarl.algorithms.learner import PolicyLearner
-from metarl.algorithms.on_policy import Collector, OnPolicy
-from metarl.algorithms.preprocess import Preprocess
-from metarl.algorithms.problems import PolicyProblem
+from metarl.algorithms.on_policy import OnPolicy
+from metarl.algorithms.partition import Starts
 from metarl.algorithms.values import JointProblem
 from metarl.core.errors import UsageError
-from metarl.core.problem import Problem
-from metarl.core.rollouts import Rollouts
-from metarl.core.seeds import Seed
-from metarl.core.spaces import observation_sizes
 from metarl.core.tasks import Family
-from metarl.meta.adaptation import GradientAdaptation
+from metarl.losses.imitation import Imitation
 from metarl.meta.compatibility import OFF_POLICY
+from metarl.meta.dnc import MetaDnc
+from metarl.meta.gmps import Gmps, Guide
 from metarl.meta.maml import Maml
+from metarl.nets.heads import GaussianHead
 from metarl.recipes import methods, off_policy
 from metarl.recipes.catalogue import is_meta
-from metarl.recipes.networks import build_policy, build_value, check_family
+from metarl.recipes.demonstrations import DemonstrationsFile
+from metarl.recipes.experts import Experts
+from metarl.recipes.networks import check_family
+from metarl.recipes.parts import Parts
 from metarl.recipes.settings import Settings
 from metarl.sampling.actions import ActionMap
 from metarl.sampling.driver import Driver
 from metarl.sampling.episodes import EpisodeBatches, EpisodeSampler
-from metarl.sampling.normalizer import Moments
-from metarl.sampling.stream import Stream
 from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs
 
@@ -52,119 +50,91 @@ def build_sampler(settings: Settings, family: Family) -> EpisodeSampler:
 def build_learner(settings: Settings, family: Family) -> PolicyLearner:
     """Return the untrained learner. No episode is run, and what cannot work is refused."""
     check_family(settings, family)
-    parts = _Parts(settings, family)
-    if settings.inner.method in OFF_POLICY:
+    parts, inner, outer = (
+        Parts(settings, build_sampler(settings, family)),
+        settings.inner.method,
+        settings.outer.method,
+    )
+    if inner in OFF_POLICY:
         return off_policy.reptile(settings, parts.shared(), parts.params)
-    if is_meta(settings.algorithm):
-        return parts.maml()
-    if settings.outer.method in OFF_POLICY:
-        return off_policy.alone(settings, parts.shared())
-    return parts.on_policy()
+    if not is_meta(settings.algorithm):
+        if outer in OFF_POLICY:
+            return off_policy.alone(settings, parts.shared(), parts.params, parts.stream())
+        return _dnc(parts) if outer == "dnc" else _on_policy(parts)
+    if outer in OFF_POLICY:
+        return off_policy.outer(settings, parts.meta(settings.outer), parts.fixed_tasks())
+    if outer == "dnc":
+        return _meta_dnc(parts)
+    return _gmps(parts) if outer == "imitation" else Maml(**parts.meta(settings.outer))
 
 
-class _Parts:
-    """The pieces that learners are put together from."""
+def _on_policy(parts: Parts) -> OnPolicy:
+    settings, value = parts.settings, parts.value
+    batch, baseline = settings.batch, settings.baseline
+    fields, critic = parts.gradient_based(settings.outer, value), None
+    if value is not None and baseline.joint:
+        joint = {"value": value, "coefficient": baseline.coefficient}
+        fields["problem"] = partial(JointProblem, **fields["problem"].keywords | joint)
+    elif value is not None:
+        critic = (value, InChunks(parts.value_step, batch.chunk))
+    episodes = EpisodeBatches(parts.sampler, batch.tasks, batch.episodes, parts.own_tasks)
+    return OnPolicy(
+        **fields,
+        params=torch.cat([parts.params, parts.value_params], 1),
+        collector=parts.stream() if batch.segment else episodes,
+        critic=critic,
+    )
 
-    def __init__(self, settings: Settings, family: Family) -> None:
-        self.settings, self.family, self.seed = settings, family, Seed(settings.seed)
-        self.sampler = build_sampler(settings, family)
-        self.policy = build_policy(settings.policy, family)
-        self.value = build_value(settings, family, self.policy, self.sampler.horizon)
-        rng = self.seed.child("parameters").rng()
-        self.params = self.policy.init(rng, settings.policy.head_gain).to(settings.device)
-        self.value_params = self.params[:, :0]
-        if self.value is not None:
-            self.value_params = self.value.network.init(rng).to(settings.device)
-        baseline = settings.baseline
-        self.value_step = Epochs(baseline.lr, baseline.epochs, baseline.minibatches)
-        self.adaptation = methods.adaptation(settings, self.policy, self.params)
-        self.problem = partial(
-            PolicyProblem,
-            policy=self.policy,
-            objective=methods.outer_objective(settings.outer),
-            clip=settings.outer.clip,
-        )
 
-    def maml(self) -> Maml:
-        settings, inner, outer = self.settings, self.settings.inner, self.settings.outer
-        exact = None
-        if isinstance(self.adaptation, GradientAdaptation) and not inner.first_order:
-            exact = None if outer.method == "reptile" else self.adaptation
-        rates = [torch.ones_like(self.params)] if inner.learn_lr else []
-        fields: dict[str, Any] = self._common(self._task_baseline()) | {
-            "params": torch.cat([self.params, *rates], 1),
-            "tasks": settings.batch.tasks,
-            "episodes": settings.batch.episodes,
-            "inner_steps": inner.steps,
-            "exact": exact,
-            "problem": self.problem,
-            "kl_on": outer.kl_on,
-            "credit": inner.credit if inner.estimator == "e_maml" else 0.0,
-        }
-        return off_policy.outer(settings, fields) if outer.method in OFF_POLICY else Maml(**fields)
+def _dnc(parts: Parts) -> Dnc:
+    settings = parts.settings
+    episodes = settings.batch.tasks * settings.batch.episodes
+    return Dnc(
+        **parts.gradient_based(methods.as_method(settings.outer, settings.dnc.central)),
+        params=parts.params,
+        divided=methods.divided(settings, parts.policy, settings.outer),
+        starts=_starts(parts),
+        episodes=episodes,
+        central_episodes=math.ceil(settings.dnc.central_share * episodes),
+    )
 
-    def on_policy(self) -> OnPolicy:
-        batch, baseline, value = self.settings.batch, self.settings.baseline, self.value
-        collector: Collector = EpisodeBatches(self.sampler, batch.tasks, batch.episodes)
-        if batch.segment:
-            collector = Stream(
-                self.sampler.driver, batch.envs, batch.segment, self.seed.child("tasks")
-            )
-        problem: Callable[[Rollouts], Problem] = self.problem
-        critic = None
-        if value is not None and baseline.joint:
-            problem = partial(
-                JointProblem, **self.problem.keywords, value=value, coefficient=baseline.coefficient
-            )
-        elif value is not None:
-            critic = (value, InChunks(self.value_step, batch.chunk))
-        return OnPolicy(
-            **self._common(value or self._task_baseline()),
-            params=torch.cat([self.params, self.value_params], 1),
-            collector=collector,
-            problem=problem,
-            critic=critic,
-        )
 
-    def shared(self) -> dict[str, Any]:
-        """The fields that every learner has, but for its parameters."""
-        return {
-            "policy": self.policy,
-            "seed": self.seed,
-            "sampler": self.sampler,
-            "preprocess": self._preprocess(),
-            "parameter_noise": self.settings.policy.parameter_noise,
-        }
+def _meta_dnc(parts: Parts) -> MetaDnc:
+    settings = parts.settings
+    local = methods.as_method(settings.outer, settings.dnc.local)
+    return MetaDnc(
+        **parts.meta(methods.as_method(settings.outer, settings.dnc.central)),
+        divided=methods.divided(settings, parts.policy, settings.outer),
+        starts=_starts(parts),
+        central_tasks=math.ceil(settings.dnc.central_share * settings.batch.tasks),
+        local_exact=parts.exact(methods.reuses_support(settings, local)),
+        reused_exact=parts.exact(reused=True),
+    )
 
-    def _common(self, outer_baseline: Baseline) -> dict[str, Any]:
-        settings, chunk = self.settings, self.settings.batch.chunk
-        advantages = partial(Advantages, **settings.advantage.model_dump(), chunk=chunk)
-        inner_advantages = advantages(
-            baseline=self._task_baseline(), gae_lambda=settings.inner.gae_lambda
-        )
-        return self.shared() | {
-            "adapter": Adapter(inner_advantages, self.adaptation, chunk),
-            "advantages": advantages(baseline=outer_baseline, gae_lambda=settings.outer.gae_lambda),
-            "step": methods.outer_step(settings.outer, chunk),
-        }
 
-    def _task_baseline(self) -> Baseline:
-        """The baseline as it is fitted to one task's rollouts alone."""
-        discount = self.settings.advantage.discount
-        if self.value is not None:
-            return RefittedBaseline(self.value, self.value_params, self.value_step, discount)
-        if self.settings.baseline.kind == "linear":
-            return LinearBaseline(discount, timed=self.family.finite_horizon)
-        return no_baseline
+def _starts(parts: Parts) -> Starts:
+    dnc = parts.settings.dnc
+    by: Any = dnc.partition
+    if by not in ("start", "task"):
+        by = methods.own(by, "task, observation")
+    return Starts(parts.sampler.driver, parts.seed.child("starts"), dnc.starts, dnc.contexts, by)
 
-    def _preprocess(self) -> Preprocess:
-        chosen, device = self.settings.preprocess, self.settings.device
-        width = sum(observation_sizes(self.family.observation_space))
-        return Preprocess(
-            observations=Moments.empty(width, device) if chosen.normalize_observations else None,
-            observation_clip=chosen.observation_clip,
-            returns=Moments.empty(1, device) if chosen.normalize_rewards else None,
-            discount=self.settings.advantage.discount,
-            reward_scale=chosen.reward_scale,
-            reward_clip=chosen.reward_clip,
-        )
+
+def _gmps(parts: Parts) -> Gmps:
+    settings, policy = parts.settings, parts.policy
+    gmps, outer = settings.gmps, settings.outer
+    guide: Guide = Experts(settings, parts.sampler.family, build_learner)
+    if gmps.experts[0].lower().endswith(".npz"):
+        guide = DemonstrationsFile(Path(gmps.experts[0]), parts.sampler.driver)
+    likelihood = gmps.loss == "likelihood" or not isinstance(policy.head, GaussianHead)
+    fit = Epochs(outer.lr, outer.epochs, outer.minibatches, outer.max_grad_norm)
+    return Gmps(
+        **parts.meta(methods.as_method(outer, "trpo")),
+        **gmps.model_dump(
+            include={"batch", "capacity", "query_episodes", "relabel", "rl_after", "rl_every"}
+        ),
+        guide=guide,
+        loss=Imitation(policy.unpack, likelihood),
+        fit=InChunks(fit, settings.batch.chunk),
+        reused_exact=parts.exact(reused=True),
+    )

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from metarl.core.errors import UsageError
-from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, OFF_POLICY, check_pair
-from metarl.recipes.catalogue import is_meta
+from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, check_pair
+from metarl.recipes.catalogue import algorithms, is_meta
 from metarl.recipes.settings import Settings
 
 
@@ -13,7 +13,7 @@ def check(settings: Settings) -> None:
     if is_meta(settings.algorithm):
         check_pair(settings.inner.method if settings.inner.steps else "none", settings.outer.method)
     own = _meta if is_meta(settings.algorithm) else _base
-    for conflicts in (_off_policy, own, _inner, _shared):
+    for conflicts in (_off_policy, _dnc, _gmps, own, _inner, _shared):
         for message in conflicts(settings):
             raise UsageError(message)
 
@@ -57,8 +57,6 @@ def _base(s: Settings) -> Iterator[str]:
 
 def _off_policy(s: Settings) -> Iterator[str]:
     name, meta = s.off_policy_method, is_meta(s.algorithm)
-    if s.off_policy.per_task and (meta or name is None):
-        yield f"One learner per task needs a base algorithm among {', '.join(OFF_POLICY)}."
     if name is None:
         return
     if s.policy.memory or s.policy.distribution == "beta":
@@ -86,6 +84,39 @@ def _off_policy(s: Settings) -> Iterator[str]:
             )
 
 
+def _dnc(s: Settings) -> Iterator[str]:
+    if "dnc" not in (s.inner.method, s.outer.method):
+        return
+    if s.policy.memory:
+        yield "DnC compares its locals state by state, which needs --policy.memory 0."
+    if s.outer.method != "dnc":
+        return
+    if s.batch.segment:
+        yield "DnC divides episodes by their starts, so it needs whole ones. Use --batch.segment 0."
+    if s.baseline.joint:
+        yield "DnC fits its baseline to each context. Use --baseline.joint false."
+    if s.policy.parameter_noise:
+        yield "DnC has no one policy to perturb. Use --policy.parameter-noise 0."
+    if s.dnc.partition not in ("start", "task") and ":" not in s.dnc.partition:
+        yield f"dnc.partition is {s.dnc.partition}, but must be start, task or file.py:name."
+
+
+def _gmps(s: Settings) -> Iterator[str]:
+    if s.outer.method != "imitation":
+        return
+    experts = s.gmps.experts
+    if s.policy.memory:
+        yield "Imitation draws single demonstrated steps, which needs --policy.memory 0."
+    if s.outer.objective or s.outer.rule:
+        yield "Imitation has no objective or rule to replace. Use them with --outer ppo."
+    if len(experts) > 1 and any(e in algorithms() or e.lower().endswith(".npz") for e in experts):
+        yield "gmps.experts takes one algorithm, one .npz file, or any number of run folders."
+    if experts[0] in algorithms() and is_meta(experts[0]):
+        yield f"Experts come from a base algorithm, such as ppo or sac, not from {experts[0]}."
+    if s.gmps.relabel and experts[0].lower().endswith(".npz"):
+        yield "A demonstrations file cannot label new states. Use --gmps.relabel false."
+
+
 def _inner(s: Settings) -> Iterator[str]:
     inner = s.inner
     if inner.method not in (*DIFFERENTIABLE, "none"):
@@ -103,6 +134,8 @@ def _inner(s: Settings) -> Iterator[str]:
 
 
 def _shared(s: Settings) -> Iterator[str]:
+    if s.batch.per_task and (is_meta(s.algorithm) or s.algorithm == "dnc"):
+        yield "One learner per task needs a base algorithm such as ppo or sac."
     if s.advantage.weights == "episode" and min(s.inner.gae_lambda, s.outer.gae_lambda) < 1:
         yield "Weighting by the episode's return needs gae_lambda 1. Use --advantage.weights to-go."
     if s.outer.adapt_penalty and not s.outer.kl_penalty:

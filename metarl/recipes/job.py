@@ -78,6 +78,7 @@ class Job:
 
     def prepare(self) -> None:
         """Raise now whatever would refuse the run later, before anything is written."""
+        self._learner.prepare()
         if self.settings.tensorboard:
             require_tensorboard()
         if self.settings.eval.final or self.settings.eval.every:
@@ -182,7 +183,7 @@ class Job:
             episodes=options.episodes,
             chunk=self.settings.batch.chunk,
             deterministic=options.deterministic,
-            fixed=self._learner.own_tasks(),
+            fixed=self._learner.own_tasks,
         )
 
     def _open_family(self) -> Family:

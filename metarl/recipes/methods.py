@@ -6,12 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
+from metarl.algorithms.dnc import Divided
+from metarl.algorithms.problems import PolicyProblem
 from metarl.core.errors import UsageError
 from metarl.core.problem import Step
 from metarl.core.protocols import Objective
 from metarl.losses import surrogates
 from metarl.meta.adaptation import Anchor, GradientAdaptation, StepAdaptation
-from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY
+from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY, OnPolicyMethod
+from metarl.meta.dnc import DncAdaptation
 from metarl.meta.reptile import Reptile
 from metarl.nets.policies import NetworkPolicy
 from metarl.recipes.references import load
@@ -27,7 +30,7 @@ def outer_objective(outer: Outer) -> Objective:
     """On its first update the ratio surrogate has the plain policy gradient, so it serves VPG."""
     objective: Objective = surrogates.ratio_surrogate
     if outer.objective:
-        objective = _own(outer.objective, "pi, rollouts")
+        objective = own(outer.objective, "pi, rollouts")
     elif outer.method == "ppo":
         objective = partial(surrogates.clipped_surrogate, clip=outer.clip)
     return surrogates.with_entropy(objective, outer.entropy)
@@ -37,27 +40,55 @@ def outer_step(outer: Outer, chunk: int) -> Step:
     if outer.method == "reptile":
         return Reptile(outer.lr)
     if outer.rule:
-        return InChunks(_own(outer.rule, "problem, params, state, rng"), chunk)
+        return InChunks(own(outer.rule, "problem, params, state, rng"), chunk)
     return InChunks(_step(outer), chunk)
 
 
+def as_method(outer: Outer, method: OnPolicyMethod) -> Outer:
+    """Return `outer`'s options as those of `method`, for DnC's optimizers and GMPS's RL steps."""
+    changes: dict[str, Any] = {"method": method}
+    if method in ("vpg", "vpg-gae"):
+        changes |= {"epochs": 1, "minibatches": 1}
+    if method == "ppo-penalty":
+        changes |= {"adapt_penalty": True, "kl_penalty": outer.kl_penalty or 1.0}
+    return outer.model_copy(update=changes)
+
+
+def reuses_support(settings: Settings, outer: Outer) -> bool:
+    """Tell whether this outer method makes several updates through one support."""
+    if outer.method in OFF_POLICY:
+        return settings.replay.updates > 1
+    return outer.method not in CONSTRAINED and outer.epochs * outer.minibatches > 1
+
+
 def adaptation(
-    settings: Settings, policy: NetworkPolicy, like: Tensor
-) -> GradientAdaptation | StepAdaptation:
+    settings: Settings, policy: NetworkPolicy, like: Tensor, reused: bool | None = None
+) -> GradientAdaptation | StepAdaptation | DncAdaptation:
     """Return the inner update. Inner `none` gives VPG's, for fine-tuning at test time."""
-    inner, outer = settings.inner, settings.outer
-    updates = (
-        settings.replay.updates if outer.method in OFF_POLICY else outer.epochs * outer.minibatches
+    inner = settings.inner
+    if inner.method == "dnc":
+        local = Outer(
+            max_kl=inner.max_kl,
+            damping=1e-2,
+            curvature_fraction=1,
+            lr=settings.dnc.lr,
+            epochs=5,
+            clip=inner.clip,
+            entropy=inner.entropy,
+            objective=inner.objective,
+        )
+        return DncAdaptation(divided(settings, policy, local), settings.dnc.contexts)
+    reused = reuses_support(settings, settings.outer) if reused is None else reused
+    weighted: Anchor = (
+        "reweighted by episode" if settings.gmps.ratios == "episode" else "reweighted"
     )
-    several_updates = outer.method not in CONSTRAINED and updates > 1
-    reused = several_updates and not inner.first_order
 
     objective: Objective = surrogates.ratio_surrogate
-    anchor: Anchor = "reweighted" if reused else "ratio"
+    anchor: Anchor = weighted if reused and not inner.first_order else "ratio"
     if inner.estimator in ("lvc", "dice"):
         anchor = "kl" if inner.method == "ppo-penalty" else "behaviour"
     if inner.objective:
-        objective = _own(inner.objective, "pi, rollouts")
+        objective = own(inner.objective, "pi, rollouts")
     elif inner.method in ("ppo", "adam"):
         objective = partial(surrogates.clipped_surrogate, clip=inner.clip)
     elif inner.estimator == "dice":
@@ -81,6 +112,24 @@ def adaptation(
     return GradientAdaptation(policy, objective, rate, inner.learn_lr, inner.epochs, anchor, linked)
 
 
+def problem(outer: Outer, policy: NetworkPolicy) -> partial[PolicyProblem]:
+    return partial(PolicyProblem, policy=policy, objective=outer_objective(outer), clip=outer.clip)
+
+
+def divided(settings: Settings, policy: NetworkPolicy, options: Outer) -> Divided:
+    dnc, chunk = settings.dnc, settings.batch.chunk
+    local = as_method(options, dnc.local)
+    return Divided(
+        policy=policy,
+        objective=problem(local, policy),
+        step=outer_step(local, chunk),
+        strength=dnc.coupling,
+        fit=Epochs(dnc.lr, dnc.epochs, dnc.minibatches),
+        period=dnc.period,
+        chunk=chunk,
+    )
+
+
 def _step(outer: Outer) -> Step:
     if outer.method == "trpo":
         return TrustRegion(
@@ -101,7 +150,7 @@ def _step(outer: Outer) -> Step:
     return epochs
 
 
-def _own(reference: str, arguments: str) -> Any:
+def own(reference: str, arguments: str) -> Any:
     """Load a user's callable, and refuse it now if it could not be called later."""
     found = load(reference)
     try:

@@ -17,7 +17,7 @@ from metarl.recipes.settings import Policy, Settings
 
 def check_family(settings: Settings, family: Family) -> None:
     """Refuse tasks or actions that the algorithm cannot work with."""
-    if (is_meta(settings.algorithm) or settings.off_policy.per_task) and not family.has_tasks:
+    if (is_meta(settings.algorithm) or settings.batch.per_task) and not family.has_tasks:
         raise UsageError(
             f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
             "sample_tasks(n) and set_task(task), or train one policy with ppo or sac."

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
 from metarl.algorithms.actor_critic import ActorCritic
 from metarl.algorithms.off_policy import OffPolicy
 from metarl.algorithms.off_policy_tuning import Practice
@@ -59,19 +57,11 @@ def actor_critic(settings: Settings, policy: NetworkPolicy) -> ActorCritic:
     )
 
 
-def alone(settings: Settings, fields: Fields) -> OffPolicy:
-    policy, seed, batch = fields["policy"], fields["seed"], settings.batch
-    members, tasks = 1, None
-    if settings.off_policy.per_task:
-        members = batch.tasks
-        tasks = [task for task in _fixed_tasks(settings, fields) for _ in range(batch.envs)]
-    replay, rng = _replay(settings, policy, members), seed.child("parameters").rng()
-    actors = torch.cat([policy.init(rng, settings.policy.head_gain) for _ in range(members)])
-    driver = fields["sampler"].driver
+def alone(settings: Settings, fields: Fields, actors: Params, stream: Stream) -> OffPolicy:
     return OffPolicy(
-        **_agent(settings, fields, actors.to(settings.device)),
-        collector=Stream(driver, members * batch.envs, batch.segment, seed.child("tasks"), tasks),
-        replay=replay,
+        **_agent(settings, fields, actors),
+        collector=stream,
+        replay=_replay(settings, fields["policy"], len(actors)),
         warmup=settings.replay.warmup,
         updates_per_step=settings.replay.updates_per_step,
         save_replay=settings.replay.save,
@@ -88,7 +78,7 @@ def reptile(settings: Settings, fields: Fields, params: Params) -> OffPolicyRept
     )
 
 
-def outer(settings: Settings, fields: Fields) -> FixedTaskMaml:
+def outer(settings: Settings, fields: Fields, pool: Sequence[Task]) -> FixedTaskMaml:
     """Return the meta-learner of `fields`, with an off-policy outer step."""
     core = actor_critic(settings, fields["policy"])
     replay = _replay(settings, fields["policy"], settings.batch.tasks)
@@ -97,7 +87,7 @@ def outer(settings: Settings, fields: Fields) -> FixedTaskMaml:
     agent = core.start(theta.expand(settings.batch.tasks, -1), rng)._replace(theta=theta)
     return FixedTaskMaml(
         **{**fields, "step": step, "state": agent._asdict()},
-        pool=_fixed_tasks(settings, fields),
+        pool=pool,
         replay=replay,
         save_replay=settings.replay.save,
     )
@@ -112,8 +102,3 @@ def _agent(settings: Settings, fields: Fields, actors: Params) -> Fields:
 
 def _replay(settings: Settings, policy: NetworkPolicy, members: int) -> Replay:
     return Replay(members, settings.replay.capacity, policy.body.sizes[0], policy.head.columns)
-
-
-def _fixed_tasks(settings: Settings, fields: Fields) -> Sequence[Task]:
-    seed = fields["seed"].child("fixed tasks")
-    return fields["sampler"].driver.sample_tasks(settings.batch.tasks, seed)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY
-from metarl.recipes.catalogue import is_meta
+from metarl.recipes.catalogue import algorithms, is_meta
 from metarl.recipes.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -25,7 +25,11 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
     inner, outer, replays = s.inner.method, s.outer.method, s.off_policy_method
     rule = "own" if s.outer.rule else outer
     surrogate = outer not in (*OFF_POLICY, "reptile")
-    adam = surrogate and rule not in (*CONSTRAINED, "own")
+    used: set[str] = {s.dnc.local, s.dnc.central} if rule == "dnc" else {rule}
+    if outer == "imitation" and (s.gmps.rl_after or s.gmps.rl_every):
+        used.add("trpo")
+    adam = surrogate and bool(used - {*CONSTRAINED, "own"})
+    limited = bool(used & {*CONSTRAINED, "ppo-penalty"}) or s.outer.adapt_penalty
     learned = s.baseline.kind not in ("none", "linear")
     alone = replays is not None and not is_meta(s.algorithm)
     as_outer = outer in OFF_POLICY and not alone
@@ -35,24 +39,32 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
         ("outer.lr", adam or outer == "reptile", "an Adam or Reptile outer step"),
         ("outer.epochs outer.minibatches outer.max_grad_norm", adam, "outer vpg or a PPO"),
         ("outer.kl_penalty outer.adapt_penalty", adam, "outer vpg or a PPO"),
-        ("outer.max_kl", rule in CONSTRAINED or s.outer.adapt_penalty, "trpo, npo or a penalty"),
-        ("outer.curvature_fraction outer.cg_iterations outer.damping", rule == "trpo", "trpo"),
-        ("outer.backtracks outer.backtrack_ratio", rule == "trpo", "trpo"),
-        ("outer.lbfgs_iterations", rule == "npo", "npo"),
-        ("outer.clip", outer == "ppo", "ppo"),
+        ("outer.max_kl", limited, "trpo, npo or a penalty"),
+        ("outer.curvature_fraction outer.cg_iterations outer.damping", "trpo" in used, "trpo"),
+        ("outer.backtracks outer.backtrack_ratio", "trpo" in used, "trpo"),
+        ("outer.lbfgs_iterations", "npo" in used, "npo"),
+        ("outer.clip", "ppo" in used | {outer}, "ppo"),
         ("outer.entropy outer.gae_lambda", surrogate, "an on-policy outer method"),
-        ("inner.lr", on_policy and inner not in CONSTRAINED, "a gradient inner method"),
+        ("inner.lr", on_policy and inner not in (*CONSTRAINED, "dnc"), "a gradient inner method"),
         ("inner.clip", inner in ("ppo", "adam"), "inner ppo or adam"),
         ("inner.kl_penalty", inner == "ppo-penalty", "inner ppo-penalty"),
-        ("inner.max_kl", inner in CONSTRAINED, "inner trpo or npo"),
+        ("inner.max_kl", inner in (*CONSTRAINED, "dnc"), "inner trpo, npo or dnc"),
         ("inner.credit", s.inner.estimator == "e_maml", "the e_maml estimator"),
         ("baseline.hidden baseline.lr baseline.weight_decay", learned, "a baseline network"),
         ("baseline.epochs baseline.minibatches", learned, "a baseline network"),
         ("baseline.coefficient", s.baseline.joint, "baseline.joint"),
         ("batch.envs", s.batch.segment > 0, "batch.segment"),
         ("batch.episodes", not s.batch.segment, "batch.segment 0"),
-        ("batch.tasks", not s.batch.segment or s.off_policy.per_task, "batch.segment 0"),
+        ("batch.tasks", not s.batch.segment or s.batch.per_task, "batch.segment 0"),
         ("preprocess.observation_clip", s.preprocess.normalize_observations, "normalisation"),
+        ("dnc", "dnc" in (inner, outer), "dnc"),
+        (
+            "dnc.partition dnc.starts dnc.period dnc.central dnc.central_share",
+            outer == "dnc",
+            "outer dnc",
+        ),
+        ("gmps", outer == "imitation", "gmps"),
+        ("gmps.expert_options", s.gmps.experts[0] in algorithms(), "experts that this run trains"),
         ("replay off_policy", replays is not None, "ddpg, td3, sac or top"),
         ("replay.warmup replay.updates_per_step", alone, "ddpg, td3, sac or top alone"),
         ("replay.capacity replay.save", alone or as_outer, "an off-policy outer or base method"),

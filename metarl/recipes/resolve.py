@@ -1,6 +1,7 @@
 """From an algorithm's name, a task source, a file and flags to one checked `Settings`."""
 
 from collections.abc import Mapping
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,12 @@ from metarl.meta.compatibility import OFF_POLICY
 from metarl.recipes import config_file as files
 from metarl.recipes.catalogue import ALIASES, PRESETS, Algorithm, algorithms, read_preset
 from metarl.recipes.checks import check
-from metarl.recipes.options import Layer, flatten, suggest, validate
+from metarl.recipes.options import Layer, flatten, options, suggest, validate
 from metarl.recipes.references import absolute
 from metarl.recipes.relevance import warn_if_unread
 from metarl.recipes.settings import Settings
 
-CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule")
+CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule", "dnc.partition")
 """Options that refer to a user's code."""
 
 
@@ -46,13 +47,48 @@ def resolve(
         )
     layer = _presets(asked.algorithm, found, asked.tasks, chosen) | chosen
     layer |= {key: absolute(layer[key]) for key in ("tasks", *CODE_OPTIONS) if layer.get(key)}
+    if "gmps.experts" in layer:
+        layer["gmps.experts"] = [_expert_source(entry) for entry in layer["gmps.experts"]]
     settings = validate(Settings, layer)
     check(settings)
+    if settings.outer.method == "imitation" and settings.gmps.experts[0] in algorithms():
+        expert_settings(settings)
     warn_if_unread(settings, flatten(overrides or {}))
     return settings
 
 
+def expert_settings(settings: Settings) -> Settings:
+    """Return the settings that GMPS trains its experts with."""
+    algorithm, given = settings.gmps.experts[0], {}
+    for entry in settings.gmps.expert_options:
+        name, equals, value = entry.partition("=")
+        if not equals:
+            raise UsageError(f"gmps.expert_options holds {entry}, which is not NAME=VALUE.")
+        name = name.strip().lstrip("-").replace("-", "_")
+        many = name in options(Settings) and options(Settings)[name].many
+        given[name] = value.split(",") if many else value.strip()
+    layer: Layer = {"seed": settings.seed, "batch.horizon": settings.batch.horizon}
+    if algorithm != "dnc":
+        layer |= {"batch.per_task": True, "batch.tasks": settings.batch.tasks}
+    else:
+        layer |= {"dnc.partition": "task"}
+    try:
+        return resolve(algorithm, settings.tasks, None, layer | given)
+    except UsageError as error:
+        raise UsageError(f"For the experts: {error}") from None
+
+
+def _expert_source(entry: str) -> str:
+    name = ALIASES.get(entry, entry)
+    return name if name in algorithms() else str(Path(entry).expanduser().absolute())
+
+
 def _by_main_names(layer: Layer) -> Layer:
+    if isinstance(experts := layer.get("gmps.experts"), str | PathLike | list | tuple):
+        entries = experts if isinstance(experts, list | tuple) else [experts]
+        layer = layer | {
+            "gmps.experts": [fspath(e) if isinstance(e, PathLike) else e for e in entries]
+        }
     keys = ("algorithm", "inner.method", "outer.method")
     return layer | {key: ALIASES[layer[key]] for key in keys if str(layer.get(key)) in ALIASES}
 

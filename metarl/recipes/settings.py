@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from metarl.meta.compatibility import OFF_POLICY, InnerMethod, OuterMethod
+from metarl.meta.compatibility import OFF_POLICY, InnerMethod, OnPolicyMethod, OuterMethod
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -36,7 +36,9 @@ class Batch(Section):
     Base algorithms only."""
     envs: Count = 8
     """Environments that run side by side when collecting segments; for each task with
-    `off_policy.per_task`."""
+    `per_task`."""
+    per_task: bool = False
+    """Train a base algorithm separately on each of `tasks` fixed tasks: experts."""
     chunk: Count = 100_000
     """Most steps to differentiate at once. Lower it to save memory."""
 
@@ -203,7 +205,7 @@ class OffPolicy(Section):
     """The update of DDPG, TD3, SAC and TOP. Actions, noise and entropy are in [-1, 1] units."""
 
     per_task: bool = False
-    """Train one learner on each of `batch.tasks` fixed tasks, instead of one on all tasks."""
+    """Unused."""
     critic_hidden: tuple[Count, ...] = (256, 256)
     """Widths of the critics' hidden layers."""
     actor_lr: Positive = 3e-4
@@ -259,6 +261,62 @@ class Replay(Section):
     """Updates per adaptation step, or per iteration as the outer method."""
     save: bool = True
     """Keep it in checkpoints. Without it a resumed run refills it, and so differs."""
+
+
+class Dnc(Section):
+    """Divide-and-Conquer. Its optimizers take their options from `outer`."""
+
+    partition: str = "start"
+    """`start` or `task` for k-means over start states or tasks' numbers; or your own function of
+    (task, first observation), as `file.py:name` or `module:name`."""
+    contexts: Count = 4
+    """Clusters of k-means, each with a local policy."""
+    starts: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000
+    """Starts that are drawn and divided."""
+    local: OnPolicyMethod = "npo"
+    """The locals' optimizer."""
+    central: OnPolicyMethod = "npo"
+    """The centre's optimizer."""
+    central_share: Positive = 1.0
+    """The centre's own batch, as a multiple of what the locals collect together."""
+    coupling: NonNegative = 0.02
+    """Weight of the symmetric KL between locals; 0 is the unconstrained ablation."""
+    period: Count = 50
+    """Iterations between full distillations, which reset the locals."""
+    epochs: Count = 30
+    """Adam's passes in a full distillation. Other iterations make one."""
+    minibatches: Count = 8
+    """Updates per pass."""
+    lr: Positive = 1e-3
+    """Adam's rate in distillation."""
+
+
+class Gmps(Section):
+    """Imitation as the outer step. Its Adam updates take their options from `outer`."""
+
+    experts: Annotated[tuple[str, ...], Field(min_length=1)] = ("ppo",)
+    """A base algorithm to train one expert per task with; or run folders that hold experts; or a
+    demonstrations file, `.npz`."""
+    expert_options: tuple[str, ...] = ()
+    """Settings of the experts' training, such as `iterations=20 policy.hidden=32,32`."""
+    episodes: Count = 10
+    """Episodes that each expert demonstrates."""
+    batch: Count = 1000
+    """Demonstrated steps per task that an iteration draws."""
+    loss: Literal["squared", "likelihood"] = "squared"
+    """Squared error of a Gaussian's mean, or negative log-likelihood, which other policies use."""
+    ratios: Literal["step", "episode"] = "step"
+    """Importance-weight the support by each step's ratio, or by each episode's."""
+    query_episodes: Count = 2
+    """Episodes of each adapted policy, for the log and for relabelling."""
+    relabel: bool = False
+    """Have the experts label the adapted policies' states too (DAgger)."""
+    capacity: Count = 50_000
+    """Labelled steps kept per task."""
+    rl_after: CountOrZero = 0
+    """Make every iteration after this one MAML-TRPO's; 0 for none."""
+    rl_every: CountOrZero = 0
+    """Make each iteration that is a multiple of this MAML-TRPO's; 0 for none."""
 
 
 class Eval(Section):
@@ -328,6 +386,8 @@ class Settings(Section):
     outer: Outer = Outer()
     off_policy: OffPolicy = OffPolicy()
     replay: Replay = Replay()
+    dnc: Dnc = Dnc()
+    gmps: Gmps = Gmps()
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()

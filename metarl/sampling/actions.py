@@ -22,17 +22,28 @@ class ActionMap:
     ) -> None:
         self.squash = squash
         table = np.concatenate([_columns(part, scale) for part in action_parts(space)], axis=1)
-        self.centre, self.scale, self.low, self.high = table
+        self.centre, self.scale, self.low, self.high, self.discrete = table
         self.columns: int = table.shape[1]
 
     def __call__(self, samples: Floats) -> Floats:
         scaled = self.centre + self.scale * (np.tanh(samples) if self.squash else samples)
         return np.minimum(np.maximum(scaled, self.low), self.high)
 
+    def inverse(self, actions: Floats) -> Floats:
+        """Return unsquashed samples that give `actions`."""
+        return (actions - self.centre) / np.where(self.scale > 0, self.scale, 1)
+
+    def allows(self, actions: Floats) -> bool:
+        """Tell whether `actions` are in bounds, to float32's precision, and choices are whole."""
+        inside = np.allclose(np.clip(actions, self.low, self.high), actions)
+        return inside and not (actions % 1 * self.discrete).any()
+
 
 def _columns(part: Interval | Choice, scale: float | None) -> Floats:
     if isinstance(part, Choice):
-        return np.array([[part.start], [1], [part.start], [part.start + part.count - 1]], float)
+        return np.array(
+            [[part.start], [1], [part.start], [part.start + part.count - 1], [1]], float
+        )
     low, high = np.where(part.bounded, part.low, -1), np.where(part.bounded, part.high, 1)
     scales = (high - low) / 2 if scale is None else np.full_like(low, scale)
-    return np.stack([(low + high) / 2, scales, part.low, part.high])
+    return np.stack([(low + high) / 2, scales, part.low, part.high, np.zeros_like(low)])

@@ -24,12 +24,20 @@ class EpisodeSampler:
         self.horizon = driver.horizon or DEFAULT_HORIZON
 
     def collect(
-        self, actor: Actor, tasks: Sequence[Task], seeds: Sequence[Seed], episodes: int
+        self,
+        actor: Actor,
+        tasks: Sequence[Task],
+        seeds: Sequence[Seed],
+        episodes: int,
+        starts: Sequence[Seed] | None = None,
     ) -> Rollouts:
-        """Run `episodes` episodes of each task, with one seed for each task."""
+        """Run `episodes` episodes of each task, with one seed for each task.
+
+        `starts` seed the environments instead, which leaves `seeds` the actions' noise.
+        """
         driver, shape = self.driver, (len(tasks), episodes)
         driver.open(*shape)
-        observations = driver.reset(np.arange(len(tasks)), tasks, seeds)
+        observations = driver.reset(np.arange(len(tasks)), tasks, starts or seeds)
         memory = blank = actor.blank_memory(*shape)
         active, steps = np.ones(shape, bool), []
         with acting():
@@ -58,9 +66,11 @@ class EpisodeBatches:
     sampler: EpisodeSampler
     tasks: int
     episodes: int
+    fixed: Sequence[Task] | None = None
+    """Tasks to use instead of new ones."""
 
     def collect(self, actor: Actor, seed: Seed) -> tuple[Rollouts, list[float]]:
-        tasks = self.sampler.driver.sample_tasks(self.tasks, seed.child("tasks"))
+        tasks = self.fixed or self.sampler.driver.sample_tasks(self.tasks, seed.child("tasks"))
         rollouts = self.sampler.collect(actor, tasks, seed.split(self.tasks), self.episodes)
         return rollouts, rollouts.rewards.double().sum(2).flatten().tolist()
 

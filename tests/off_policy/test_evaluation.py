@@ -52,7 +52,7 @@ def test_evaluation_leaves_the_learner_and_its_statistics_as_they_were(role, met
     assert plain(trial.saved()) == before
 
 
-@pytest.mark.parametrize("options", [{}, {"off_policy.per_task": True, "batch.tasks": 3}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"batch.per_task": True, "batch.tasks": 3}], ids=str)
 def test_the_result_does_not_depend_on_how_tasks_are_grouped(options):
     trial = Trial("alone", "sac", Walk, options).train(1)
     whole, singly = (trial.evaluate(steps=1, tasks=3, chunk=chunk) for chunk in (10_000, 1))

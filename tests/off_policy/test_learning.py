@@ -87,7 +87,7 @@ def test_learns_a_delayed_reward_on_an_uneven_box(method):
 
 @pytest.mark.parametrize("method", ["sac", "top"])
 def test_each_expert_solves_its_own_hidden_task(method):
-    experts = {"off_policy.per_task": True, "batch.tasks": 3}
+    experts = {"batch.per_task": True, "batch.tasks": 3}
     trial = Trial("alone", method, Spot, SHARED, ALONE, experts).train(4)
     assert min(trial.evaluate(chunk=1).task_returns[0]) > 0.9
 

@@ -9,7 +9,7 @@ from metarl.core.transitions import Transitions
 from metarl.sampling.stream import Stream
 from off_policy.trials import METHODS, Named, Trial, Walk, batch, core_and_agent, stored
 
-PER_TASK = {"off_policy.per_task": True, "batch.tasks": 3, "batch.envs": 2}
+PER_TASK = {"batch.per_task": True, "batch.tasks": 3, "batch.envs": 2}
 
 
 def member(agent, index):

@@ -56,8 +56,8 @@ def test_a_replay_too_large_for_memory(refusal, role):
 @pytest.mark.parametrize(
     ("role", "name", "wrong", "right", "words"),
     [
-        ("inner", "off_policy.per_task", True, False, "needs a base algorithm"),
-        ("outer", "off_policy.per_task", True, False, "needs a base algorithm"),
+        ("inner", "batch.per_task", True, False, "needs a base algorithm"),
+        ("outer", "batch.per_task", True, False, "needs a base algorithm"),
         ("alone", "policy.memory", 4, 0, "Leave out memory and beta"),
         ("inner", "policy.distribution", "beta", "gaussian", "Leave out memory and beta"),
         ("outer", "policy.action_scale", 2, None, "Leave out --policy.action-scale"),
@@ -79,9 +79,9 @@ def test_a_conflict_is_refused_and_its_fix_trains(refusal, role, name, wrong, ri
     assert Trial(role, "td3", Walk, {name: right}).train(1).metrics[0]["env_steps"]
 
 
-def test_one_learner_per_task_needs_an_off_policy_method_and_tasks(refusal):
-    per_task = {"off_policy.per_task": True}
-    assert "among ddpg, td3, sac, top" in refusal("ppo", per_task)
+def test_one_learner_per_task_needs_a_base_algorithm_and_tasks(refusal):
+    per_task = {"batch.per_task": True}
+    assert "needs a base algorithm" in refusal("dnc", per_task)
     assert "has no tasks" in refusal(*call("alone", "sac", per_task), has_tasks=False)
 
 

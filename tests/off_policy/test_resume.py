@@ -31,7 +31,7 @@ def assert_resumes_exactly(role, method, source, *layers):
 @pytest.mark.parametrize("per_task", [False, True])
 @pytest.mark.parametrize("method", METHODS)
 def test_alone_in_mid_episode_with_the_replay_wrapped(method, per_task):
-    options = {"off_policy.per_task": per_task, "off_policy.exploration": "ou", "batch.tasks": 2}
+    options = {"batch.per_task": per_task, "off_policy.exploration": "ou", "batch.tasks": 2}
     state = assert_resumes_exactly("alone", method, Walk, NORMALISED, UNEVEN, options)
     assert state["collector"]["time"].all()
     assert min(state["replay"]["added"]) > CAPACITY

@@ -21,7 +21,7 @@ from off_policy.trials import Far, Trial, Walk, stored, unit
         ({"replay.warmup": 4, "replay.updates_per_step": 0.25}, [1, 4, 6]),
         ({"replay.warmup": 4, "replay.updates_per_step": 1.5}, [9, 24, 39]),
         ({"replay.warmup": 40, "replay.updates_per_step": 0.5, "batch.envs": 3}, [0, 10, 25]),
-        ({"replay.warmup": 14, "off_policy.per_task": True, "batch.tasks": 3}, [0, 6, 16]),
+        ({"replay.warmup": 14, "batch.per_task": True, "batch.tasks": 3}, [0, 6, 16]),
     ],
     ids=str,
 )

@@ -62,7 +62,7 @@ class Trial(tiny.Trial):
 
     def evaluate(self, steps=0, tasks=8, episodes=8, chunk=100_000):
         sampler = build_sampler(self.settings, open_family(self.source, Seed(0)))
-        fixed, deterministic = self.learner.own_tasks(), self.settings.eval.deterministic
+        fixed, deterministic = self.learner.own_tasks, self.settings.eval.deterministic
         evaluator = Evaluator(sampler, Seed(9), steps, tasks, episodes, chunk, deterministic, fixed)
         return evaluator(self.learner.few_shot())
 

@@ -1,0 +1,118 @@
+"""Divide-and-Conquer as the outer optimizer and as the inner one. Both are experimental."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from metarl.algorithms.dnc import Divided, per_local
+from metarl.algorithms.partition import Starts, kmeans
+from metarl.core.problem import Update
+from metarl.core.protocols import Metrics, Params
+from metarl.core.rollouts import Rollouts
+from metarl.meta.adaptation import GradientAdaptation
+from metarl.meta.maml import Maml
+
+
+@dataclass(kw_only=True)
+class MetaDnc(Maml):
+    """Each local is an initialisation for a cluster of tasks, and `params` is the centre.
+
+    Distilling before adaptation would average "go left" and "go right" into standing still. So the
+    centre's adapted policy imitates the local's adapted policy.
+    """
+
+    divided: Divided
+    starts: Starts
+    central_tasks: int
+    local_exact: GradientAdaptation | None
+    reused_exact: GradientAdaptation | None
+    """Like `exact`, for the locals' step and for distillation's many updates."""
+
+    def prepare(self) -> None:
+        self.starts.divide()
+
+    def learn(self, params: Params) -> Update:
+        divided, contexts, rng = self.divided, self.starts.contexts, self.stream("update").rng()
+        full, state = self.iteration % divided.period == 0, self.state
+        locals_ = state.get("locals", params.repeat(contexts, 1))
+
+        # Each local takes a step on its own MAML problem, coupled before adaptation.
+        tasks, _ = self.starts.draw(math.ceil(self.tasks / contexts), self.stream("starts"))
+        own = self.explore(locals_, tasks, {}, "locals")
+        query, returns = own.query.rollouts, self.collected[-1].pooled(contexts).mean_returns()
+        own = replace(own, query=divided.objective(query), inner=self.local_exact or own.inner)
+        first = own.supports[0] if own.supports else query
+        visited = first.map(lambda x: x.flatten(1, 2).unflatten(0, (contexts, -1)))
+        local = divided.improve(own, visited, contexts, locals_, state.get("local", {}), rng)
+
+        # The centre adapts to the same tasks, and learns to end up acting as the locals did.
+        path, supports = self.adapt(params, tasks, {}, "distillation")
+        inner = self.reused_exact or torch.stack(path, 1).diff(dim=1)
+        imitation = replace(
+            own,
+            query=divided.imitation(query),
+            supports=supports,
+            inner=inner,
+            credit=None,
+            members=1,
+        )
+        fit = divided.distil(imitation, params, state.get("fit", {}), rng, full)
+
+        # Then it takes a MAML step of its own, on new tasks.
+        metrics: Metrics = {}
+        tasks = self.sampler.driver.sample_tasks(self.central_tasks, self.stream("tasks"))
+        problem = self.explore(fit.params, tasks, metrics)
+        central = self.step(problem, fit.params, state.get("central", {}), rng)
+
+        locals_ = divided.reset(local.params, central.params) if full else local.params
+        state = {
+            "locals": locals_,
+            "local": local.state,
+            "fit": fit.state,
+            "central": central.state,
+        }
+        metrics |= per_local("return", returns.tolist()) | local.metrics | fit.metrics
+        return Update(central.params, state, metrics | central.metrics)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"contexts": torch.from_numpy(self.starts.labels)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.starts.restore(state["contexts"].numpy())
+
+
+@dataclass(frozen=True)
+class DncAdaptation:
+    """One round of DnC over the start states of each task's support. First-order only.
+
+    Locals are coupled within their own task alone: anything more would leak between test tasks.
+    """
+
+    divided: Divided
+    contexts: int
+
+    def __call__(self, params: Params, support: Rollouts) -> Params:
+        divided, count, rng = self.divided, self.contexts, np.random.default_rng(0)
+        starts = support.observations[:, :, 0].numpy(force=True)
+        labels = np.stack([kmeans(own, count, np.random.default_rng(0)) for own in starts])
+        belongs = torch.as_tensor(
+            labels[:, None] == np.arange(count)[:, None], device=params.device
+        )
+
+        copies = support.map(lambda x: x.repeat_interleave(count, 0))
+        visited = copies.replace(mask=copies.mask & belongs.flatten(0, 1).unsqueeze(2))
+        locals_ = params.repeat_interleave(count, 0)
+        locals_ = divided.improve(
+            divided.objective(visited), visited, count, locals_, {}, rng
+        ).params
+
+        with torch.no_grad():
+            packed = divided.policy(locals_, copies).pack().unflatten(0, (-1, count))
+            teacher = torch.where(belongs[..., None, None], packed, 0.0).sum(1)
+        imitation = divided.imitation(support.replace(behaviour=teacher))
+        return divided.distil(imitation, params, {}, np.random.default_rng(0), full=True).params
