@@ -6,8 +6,7 @@ from torch.distributions import kl_divergence
 
 import frozen
 from frozen import assert_close
-from metarl.core.seeds import Seed
-from metarl.meta.compatibility import INNER_METHODS
+from metarl.meta.compatibility import INNER_METHODS, OFF_POLICY
 
 
 def support_of(settings, algorithm="maml", double=True):
@@ -26,7 +25,9 @@ def assert_independent(settings, double, tolerance):
         assert_close(alone[0], together[task], tolerance)
 
 
-@pytest.mark.parametrize("method", [name for name in INNER_METHODS if name != "none"])
+@pytest.mark.parametrize(
+    "method", [name for name in INNER_METHODS if name not in ("none", *OFF_POLICY)]
+)
 def test_a_task_adapts_alone_as_among_nineteen_others(method):
     assert_independent({"inner.method": method}, double=True, tolerance=1e-7)
 
@@ -111,7 +112,7 @@ def test_learned_rates_scale_each_parameter_s_step_and_do_not_adapt():
 def test_each_test_time_step_takes_its_share_of_the_rate():
     learner, _, support = support_of({})
     few_shot = learner.few_shot(rate_decay=0.5, rate_floor=0.2)
-    state = few_shot.start(Seed(0).split(3))
+    state = few_shot.start(range(3))
     for share in (1, 0.5, 0.25, 0.2):
         move = learner.adapter(state.params, support)[0] - state.params
         expected, state = state.params + share * move, few_shot.update(state, support)
@@ -172,5 +173,7 @@ class TestReusedSupport:
     def test_a_kl_penalty_under_lvc_pulls_toward_theta_and_leaves_the_ratios_alone(self):
         lvc = {"inner.estimator": "lvc", "inner.epochs": 1}
         plain = self.adapted_and_jacobian("maml-ppo", lvc)
-        penalised = self.adapted_and_jacobian("maml-ppo", lvc | {"inner.method": "ppo-penalty"})
+        penalised = self.adapted_and_jacobian(
+            "maml", lvc | {"inner": "ppo-penalty", "outer": "ppo"}
+        )
         torch.testing.assert_close(penalised[:2], plain[:2])

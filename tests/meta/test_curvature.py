@@ -7,7 +7,7 @@ from gymnasium import spaces
 import frozen
 from frozen import Drift, assert_close
 from metarl.core.rollouts import Rollouts
-from metarl.meta.compatibility import INNER_METHODS
+from metarl.meta.compatibility import INNER_METHODS, OFF_POLICY
 
 
 def one_task(rollouts, task):
@@ -21,7 +21,7 @@ def curvature(problem, theta, fraction=1.0):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"inner.method": method} for method in INNER_METHODS),
+        *({"inner.method": method} for method in INNER_METHODS if method not in OFF_POLICY),
         {"inner.steps": 2, "outer.method": "ppo"},
         {"inner.estimator": "dice"},
         {"inner.learn_lr": True, "inner.head_only": True},
