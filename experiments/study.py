@@ -18,6 +18,7 @@ import numpy as np
 from scipy import stats
 
 import metarl
+from metarl.recipes.resolve import resolve
 
 CURVE = "eval/return/step_1"
 QUICK = {
@@ -25,6 +26,7 @@ QUICK = {
     "batch.tasks": 2,
     "batch.episodes": 2,
     "batch.horizon": 10,
+    "policy.hidden": [8],
     "eval.tasks": 2,
     "eval.episodes": 2,
 }
@@ -71,10 +73,7 @@ def main(description: str | None, studies: Mapping[str, Study]) -> None:
     seeds = list(dict.fromkeys(args.seeds or study.seeds))
     out = args.out / (f"{args.study}-quick" if args.quick else args.study)
     if args.quick:
-        arms = [
-            replace(a, settings={**a.settings, **QUICK}, env_steps=a.env_steps and 200)
-            for a in arms
-        ]
+        arms = [_quick(arm) for arm in arms]
 
     jobs = [(arm, seed, _folder(out, arm, seed)) for arm in arms for seed in seeds]
     try:
@@ -165,6 +164,23 @@ def _interval(values: Sequence[float]) -> str:
     if len(values) == 1:
         return f"{values[0]:.2f}"
     return f"{np.mean(values):.2f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.2f}"
+
+
+def _quick(arm: Arm) -> Arm:
+    """Shrink whatever the arm's settings make large."""
+    full = resolve(arm.algorithm, arm.tasks, overrides=arm.settings)
+    small: dict[str, Any] = dict(QUICK)
+    if full.batch.segment:
+        del small["batch.tasks"], small["batch.episodes"]
+        small["batch.segment"] = 16
+    if full.off_policy_method:
+        small["replay.updates"] = 2
+    if full.outer.method == "dnc":
+        small["dnc.starts"] = 100
+    if full.outer.method == "imitation":
+        experts = [*full.gmps.expert_options, "iterations=1"]
+        small |= {"outer.epochs": 2, "gmps.expert_options": experts}
+    return replace(arm, settings={**arm.settings, **small}, env_steps=arm.env_steps and 200)
 
 
 def _folder(out: Path, arm: Arm, seed: int) -> Path:

@@ -32,11 +32,6 @@ def _meta(s: Settings) -> Iterator[str]:
         yield "Learned rates need the exact meta-gradient. Use meta-sgd without first order."
     if s.inner.learn_lr and s.outer.kl_on == "initial" and s.outer.method in CONSTRAINED:
         yield "The initial policy's KL does not limit learned rates. Use --outer.kl-on adapted."
-    if s.inner.estimator in ("lvc", "dice") and first_order:
-        yield (
-            f"The {s.inner.estimator} estimator changes only second-order terms, which first order "
-            "drops. Use --inner.estimator maml."
-        )
     if s.inner.estimator == "e_maml" and s.outer.method == "reptile":
         yield "Reptile has no outer loss for e_maml to add to. Use --outer trpo."
 
@@ -129,8 +124,8 @@ def _inner(s: Settings) -> Iterator[str]:
             yield f"Inner {inner.method} moves every parameter. Use --inner vpg with head_only."
     if inner.estimator == "dice" and inner.method in ("ppo", "ppo-penalty"):
         yield "The dice estimator replaces the inner objective. Use it with --inner vpg."
-    if inner.objective and inner.estimator in ("lvc", "dice"):
-        yield f"inner.objective and the {inner.estimator} estimator both set the inner objective."
+    if inner.objective and inner.estimator == "dice":
+        yield "inner.objective and the dice estimator both set the inner objective."
 
 
 def _shared(s: Settings) -> Iterator[str]:

@@ -30,6 +30,7 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
         used.add("trpo")
     adam = surrogate and bool(used - {*CONSTRAINED, "own"})
     limited = bool(used & {*CONSTRAINED, "ppo-penalty"}) or s.outer.adapt_penalty
+    exact = s.inner.steps > 0 and not s.inner.first_order and outer != "reptile"
     learned = s.baseline.kind not in ("none", "linear")
     alone = replays is not None and not is_meta(s.algorithm)
     as_outer = outer in OFF_POLICY and not alone
@@ -49,6 +50,7 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
         ("inner.clip", inner in ("ppo", "adam"), "inner ppo or adam"),
         ("inner.kl_penalty", inner == "ppo-penalty", "inner ppo-penalty"),
         ("inner.max_kl", inner in (*CONSTRAINED, "dnc"), "inner trpo, npo or dnc"),
+        ("inner.estimator", exact or s.inner.estimator == "e_maml", "the exact meta-gradient"),
         ("inner.credit", s.inner.estimator == "e_maml", "the e_maml estimator"),
         ("baseline.hidden baseline.lr baseline.weight_decay", learned, "a baseline network"),
         ("baseline.epochs baseline.minibatches", learned, "a baseline network"),

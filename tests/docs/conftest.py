@@ -47,8 +47,9 @@ class Page:
         resolve, resume = api.resolve, api.resume
 
         def smaller(algorithm, tasks, file, layer):
-            resolve(algorithm, tasks, file, layer)  # the call as written must be valid too
-            return resolve(algorithm, tasks, file, layer | overrides)
+            written = resolve(algorithm, tasks, file, layer)  # the call as written is valid too
+            segment = {} if written.batch.segment else {"batch.segment": 0}
+            return resolve(algorithm, tasks, file, layer | overrides | segment)
 
         def shorter(run, iterations=None, **options):
             return resume(run, overrides.get("iterations", iterations), **options)

@@ -34,11 +34,6 @@ def test_pair_learns(inner, outer):
     assert_meta_learns(pair(inner, outer))
 
 
-def test_learns_through_several_penalised_epochs():
-    inner = {"method": "ppo-penalty", "epochs": 2, "lr": 0.1}
-    assert_meta_learns(tiny.Trial("maml", tiny.Heading, inner=inner, outer={"method": "trpo"}))
-
-
 @pytest.mark.parametrize("algorithm", tiny.META)
 def test_named_algorithm_learns(algorithm):
     assert_meta_learns(tiny.Trial(algorithm, tiny.Heading, inner={"steps": 1}))

@@ -128,7 +128,8 @@ def test_first_order_is_the_mean_gradient_at_the_adapted_parameters():
 @pytest.mark.parametrize("method", ["ppo", "ppo-penalty"])
 def test_one_ppo_epoch_is_the_policy_gradient(method):
     plain, theta = frozen.meta_problem("maml")
-    proximal, _ = frozen.meta_problem("maml", {"inner.method": method, "inner.epochs": 1})
+    inner = {"inner.method": method, "inner.epochs": 1, "inner.estimator": "maml"}
+    proximal, _ = frozen.meta_problem("maml", inner)
     assert_close(proximal.gradient(theta)[1], plain.gradient(theta)[1])
 
 

@@ -6,7 +6,6 @@ import torch
 import frozen
 from frozen import Drift, assert_close
 from metarl.algorithms.baselines import LinearBaseline
-from metarl.core.seeds import Seed
 from metarl.steps.adaptive_kl import AdaptiveKL
 from metarl.steps.epochs import Epochs
 from metarl.steps.penalty_lbfgs import PenaltyLBFGS
@@ -69,5 +68,5 @@ def test_test_time_adaptation_preprocesses_as_training_does():
     collected, accept = [], learner.accept
     learner.accept = lambda raw: collected.append(raw) or accept(raw)
     problem, few_shot = frozen.next_problem(learner), learner.few_shot()
-    state = few_shot.update(few_shot.start(Seed(0).split(3)), collected[0])
+    state = few_shot.update(few_shot.start(range(3)), collected[0])
     assert_close(state.params, problem.path(learner.params)[-1], 1e-5)

@@ -118,8 +118,7 @@ INNER = {
     "vpg": {"lr": 0.4},
     "vpg-gae": {"lr": 0.4},
     "ppo": {"lr": 0.3, "epochs": 2, "clip": 0.8},
-    # The exact gradient through a second unclipped epoch can point the wrong way.
-    "ppo-penalty": {"lr": 0.4, "epochs": 1, "kl_penalty": 0.1},
+    "ppo-penalty": {"lr": 0.2, "epochs": 2, "kl_penalty": 0.1},
     "trpo": {"max_kl": 2.0},
     "npo": {"max_kl": 2.0},
     "adam": {"lr": 0.08, "epochs": 2, "clip": 0.8},

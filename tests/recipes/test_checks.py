@@ -27,7 +27,6 @@ CONFLICTS = [
     ),
     ("meta-sgd", {"inner.first_order": True}, "without first order", {"inner.first_order": False}),
     ("meta-sgd", {"outer.kl_on": "initial"}, "--outer.kl-on adapted", {"outer.kl_on": "adapted"}),
-    ("fomaml", {"inner.estimator": "lvc"}, "--inner.estimator maml", {"inner.estimator": "maml"}),
     ("maml", {"outer": "reptile", "inner.estimator": "e_maml"}, "--outer trpo", {"outer": "trpo"}),
     (
         "maml",
@@ -38,8 +37,8 @@ CONFLICTS = [
     ("maml", {"inner": "adam", "inner.head_only": True}, "--inner vpg", {"inner": "vpg"}),
     ("maml", {"inner": "ppo", "inner.estimator": "dice"}, "--inner vpg", {"inner": "vpg"}),
     (
-        "promp",
-        {"inner.objective": OWN_OBJECTIVE},
+        "maml",
+        {"inner.objective": OWN_OBJECTIVE, "inner.estimator": "dice"},
         "both set the inner objective",
         {"inner.estimator": "maml"},
     ),

@@ -1,0 +1,53 @@
+"""The manual's examples run, and what it says about the code is still so."""
+
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+from metarl.meta.compatibility import table
+
+ROOT = Path(__file__).parents[2]
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+SMALL = {
+    "batch.segment": 8,
+    "replay.warmup": 4,
+    "replay.updates": 2,
+    "outer.epochs": 2,
+    "dnc.starts": 40,
+    "gmps.expert_options": ["iterations=1", "batch.segment=8", "replay.warmup=4"],
+    "eval.steps": 0,
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/algorithms.md", "docs/off-policy.md", "docs/guided.md"]
+)
+def test_the_examples_run(page, tiny_settings, name):
+    if "cheetah" in page(name).text:
+        pytest.importorskip("mujoco")
+    page(name).run(tiny_settings | SMALL)
+    assert list(Path("runs").glob("*/checkpoint.pt"))
+
+
+def test_the_table_of_pairs_is_the_code_s(page):
+    text = page("docs/algorithms.md").text.replace("\\*", "*")
+    header, *rows = (f"| {' | '.join(row)} |" for row in table())
+    start = text.splitlines().index(header) + 2
+    assert text.splitlines()[start : start + len(rows) + 1] == [*rows, ""]
+
+
+def test_each_equation_points_at_code_that_exists(page):
+    pointers = re.findall(r"`(\w+)/(\w+)\.py`: `(\w+)`", page("docs/equations.md").text)
+    assert len(pointers) > 20
+    for package, module, name in pointers:
+        source = Path(importlib.import_module(f"metarl.{package}.{module}").__file__).read_text()
+        assert re.search(rf"^\s*(def|class) {name}\b", source, re.MULTILINE), (module, name)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    text = (ROOT / name).read_text(encoding="utf-8")
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert [target for target in targets if not ((ROOT / name).parent / target).exists()] == []
