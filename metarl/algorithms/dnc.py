@@ -144,6 +144,7 @@ class Dnc(PolicyLearner):
 
     def experts(self, wanted: int) -> tuple[Sequence[Task], Actor]:
         """Return about `wanted` tasks, evenly from the contexts, and the locals to act in them."""
+        self.prepare()
         contexts = self.starts.contexts
         tasks, _ = self.starts.draw(math.ceil(wanted / contexts), self.seed.child("experts"))
         locals_ = self.state.get("locals", self.params.repeat(contexts, 1))

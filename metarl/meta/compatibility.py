@@ -84,7 +84,18 @@ def check_pair(inner: InnerMethod, outer: OuterMethod) -> None:
 
 
 def table() -> list[list[str]]:
-    """Return the table as rows of text, with its headers. A star marks an experimental pair."""
-    header = ["inner \\ outer", *OUTER_METHODS]
-    rows: list[list[str]] = [[i, *(str(cell(i, o)) for o in OUTER_METHODS)] for i in INNER_METHODS]
-    return [header, *rows]
+    """Return the table as rows of text, with its headers. A star marks an experimental pair.
+
+    Methods whose cells are all alike share a row or a column.
+    """
+    rows: dict[tuple[str, ...], list[InnerMethod]] = {}
+    columns: dict[tuple[str, ...], list[OuterMethod]] = {}
+    for inner in INNER_METHODS:
+        rows.setdefault(tuple(str(cell(inner, o)) for o in OUTER_METHODS), []).append(inner)
+    for outer in OUTER_METHODS:
+        columns.setdefault(tuple(str(cell(i, outer)) for i in INNER_METHODS), []).append(outer)
+    body = [
+        [", ".join(inners), *(str(cell(inners[0], outers[0])) for outers in columns.values())]
+        for inners in rows.values()
+    ]
+    return [["inner \\ outer", *map(", ".join, columns.values())], *body]

@@ -49,12 +49,14 @@ class MetaDnc(Maml):
         visited = first.map(lambda x: x.flatten(1, 2).unflatten(0, (contexts, -1)))
         local = divided.improve(own, visited, contexts, locals_, state.get("local", {}), rng)
 
-        # The centre adapts to the same tasks, and learns to end up acting as the locals did.
+        # The centre adapts to the same tasks, and learns to end up acting as the locals now would.
+        with torch.no_grad():
+            teacher = query.replace(behaviour=self.policy(own.path(local.params)[-1], query).pack())
         path, supports = self.adapt(params, tasks, {}, "distillation")
         inner = self.reused_exact or torch.stack(path, 1).diff(dim=1)
         imitation = replace(
             own,
-            query=divided.imitation(query),
+            query=divided.imitation(teacher),
             supports=supports,
             inner=inner,
             credit=None,

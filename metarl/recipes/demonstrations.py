@@ -1,8 +1,8 @@
 """GMPS's guidance from a NumPy `.npz` file."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,14 +62,7 @@ class DemonstrationsFile:
                 return arrays
         except UsageError:
             raise
-        except (
-            OSError,
-            ValueError,
-            EOFError,
-            MemoryError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except Exception as error:  # zipfile and NumPy have many ways to fail on a damaged file
             where = f"the array `{name}` in " if name else ""
             raise UsageError(f"Cannot read {where}{self.path}: {error}") from None
 
@@ -95,7 +88,7 @@ class DemonstrationsFile:
         if actions.shape == steps and limits.columns == 1:
             actions = actions[..., None]
         mask = arrays.get("mask", np.ones(steps, bool))
-        task_shape = np.shape(self._numeric_task())
+        task_shape = self._task_shape()
         for name, array, shape in [
             ("tasks", tasks, (steps[0], *task_shape)),
             ("actions", actions, (*steps, limits.columns)),
@@ -121,11 +114,12 @@ class DemonstrationsFile:
             "mask": mask.reshape(len(tasks), -1),
         }
 
-    def _numeric_task(self) -> Task:
+    def _task_shape(self) -> tuple[int, ...]:
         (task,) = self.driver.sample_tasks(1, Seed(0))
-        if not isinstance(task, int | float | np.number | np.ndarray | list | tuple):
-            raise UsageError(
-                f"A demonstrations file holds tasks as numbers, and these are like {task!r}. "
-                "Train experts instead, as with --gmps.experts ppo."
-            )
-        return task
+        with suppress(ValueError):  # a ragged task
+            if np.asarray(task).dtype.kind in "biuf":
+                return np.shape(task)
+        raise UsageError(
+            f"A demonstrations file holds tasks as numbers, and these are like {task!r}. "
+            "Train experts instead, as with --gmps.experts ppo."
+        )

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from metarl.algorithms.learner import PolicyLearner
 from metarl.core.errors import RunError, UsageError
@@ -16,6 +18,7 @@ from metarl.core.tasks import Family, Floats, Task
 from metarl.meta.gmps import Demonstrations
 from metarl.recipes import config_file
 from metarl.recipes.catalogue import algorithms
+from metarl.recipes.families import open_family
 from metarl.recipes.options import flatten, validate
 from metarl.recipes.resolve import expert_settings
 from metarl.recipes.settings import Settings
@@ -59,7 +62,7 @@ class Experts:
         return [task for team in self.teams for task in team.learner.experts(self._wanted)[0]]
 
     def demonstrate(self, seed: Seed) -> Demonstrations:
-        """The experts explore as in their training, and each state gets their noiseless action."""
+        """The experts explore as in their training, and each state is then labelled."""
         states: list[torch.Tensor] = []
         masks: list[torch.Tensor] = []
         for number, team in enumerate(self.teams):
@@ -82,16 +85,15 @@ class Experts:
 
     @torch.no_grad()
     def label(self, observations: Floats, seed: Seed) -> Floats:
-        """Discrete choices are sampled, since zero noise is no mode for them."""
+        """Labels are noiseless, but for discrete choices, where zero noise is no mode, and for the
+        likelihood, which would shrink the student's spread without end."""
         labels, rng = [], seed.rng()
         for team in self.teams:
             tasks, actor = team.learner.experts(self._wanted)
             own, observations = np.split(observations, [len(tasks)])
             driver = team.learner.sampler.driver
-            noise = (
-                rng.standard_normal((*own.shape[:2], driver.actions.columns))
-                * driver.actions.discrete
-            )
+            noisy = 1 if self.settings.gmps.loss == "likelihood" else driver.actions.discrete
+            noise = noisy * rng.standard_normal((*own.shape[:2], driver.actions.columns))
             seen, draws = (
                 torch.as_tensor(x, dtype=torch.float32, device=driver.device) for x in (own, noise)
             )
@@ -122,12 +124,26 @@ class Experts:
             raise UsageError(
                 f"{path} holds no experts. Train them with --batch.per-task, or by dnc."
             )
+        if settings.tasks != self.settings.tasks and not self._draws_alike(settings.tasks):
+            raise UsageError(
+                f"The experts in {path} are for {settings.tasks}, whose tasks are not those of "
+                f"{self.settings.tasks}. Train them on these tasks."
+            )
         state = dict(Checkpoint.load(folder.checkpoint).learner)
         state.pop("replay", None)
         try:
             return self._team(settings, state)
         except RunError as error:
             raise UsageError(f"The experts in {path} do not fit these tasks: {error}") from None
+
+    def _draws_alike(self, source: str) -> bool:
+        """Experts' tasks are drawn again from this run's family, which must give the same ones."""
+        seed = Seed(self.settings.seed).child("construction")
+        with closing(open_family(source, seed)) as theirs:
+            draws = [
+                tree_leaves(list(f.sample_tasks(8, seed.rng()))) for f in (theirs, self.family)
+            ]
+        return len(draws[0]) == len(draws[1]) and all(map(np.array_equal, *draws))
 
     def _team(self, settings: Settings, state: Mapping[str, Any] | None) -> _Team:
         if settings.policy.memory:

@@ -79,9 +79,8 @@ def adaptation(
         )
         return DncAdaptation(divided(settings, policy, local), settings.dnc.contexts)
     reused = reuses_support(settings, settings.outer) if reused is None else reused
-    weighted: Anchor = (
-        "reweighted by episode" if settings.gmps.ratios == "episode" else "reweighted"
-    )
+    by_episode = settings.outer.method == "imitation" and settings.gmps.ratios == "episode"
+    weighted: Anchor = "reweighted by episode" if by_episode else "reweighted"
 
     objective: Objective = surrogates.ratio_surrogate
     anchor: Anchor = weighted if reused and not inner.first_order else "ratio"

@@ -39,13 +39,21 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
     return [
         ("outer.lr", adam or outer == "reptile", "an Adam or Reptile outer step"),
         ("outer.epochs outer.minibatches outer.max_grad_norm", adam, "outer vpg or a PPO"),
-        ("outer.kl_penalty outer.adapt_penalty", adam, "outer vpg or a PPO"),
+        (
+            "outer.kl_penalty outer.adapt_penalty",
+            adam and outer != "imitation",
+            "outer vpg or a PPO",
+        ),
         ("outer.max_kl", limited, "trpo, npo or a penalty"),
         ("outer.curvature_fraction outer.cg_iterations outer.damping", "trpo" in used, "trpo"),
         ("outer.backtracks outer.backtrack_ratio", "trpo" in used, "trpo"),
         ("outer.lbfgs_iterations", "npo" in used, "npo"),
         ("outer.clip", "ppo" in used | {outer}, "ppo"),
-        ("outer.entropy outer.gae_lambda", surrogate, "an on-policy outer method"),
+        (
+            "outer.entropy outer.gae_lambda",
+            surrogate and used != {"imitation"},
+            "an on-policy outer method",
+        ),
         ("inner.lr", on_policy and inner not in (*CONSTRAINED, "dnc"), "a gradient inner method"),
         ("inner.clip", inner in ("ppo", "adam"), "inner ppo or adam"),
         ("inner.kl_penalty", inner == "ppo-penalty", "inner ppo-penalty"),

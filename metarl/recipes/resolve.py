@@ -73,9 +73,12 @@ def expert_settings(settings: Settings) -> Settings:
     else:
         layer |= {"dnc.partition": "task"}
     try:
-        return resolve(algorithm, settings.tasks, None, layer | given)
+        found = resolve(algorithm, settings.tasks, None, layer | given)
     except UsageError as error:
         raise UsageError(f"For the experts: {error}") from None
+    if algorithm != "dnc" and not found.batch.per_task:
+        raise UsageError("Each task needs an expert of its own. Leave out batch.per_task.")
+    return found
 
 
 def _expert_source(entry: str) -> str:
