@@ -1,0 +1,89 @@
+"""Several initialisations in one meta-problem, and distillation after adaptation."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from frozen import assert_close, learner, normal, rng
+from guided.trials import spy
+from metarl.algorithms.dnc import Divided
+from metarl.meta.problem import MetaProblem
+
+SMALL = {"batch.tasks": 6, "dnc.contexts": 2, "dnc.starts": 30, "dnc.epochs": 1}
+VARIANTS = [
+    {},
+    {"inner.steps": 2},
+    {"inner.first_order": True},
+    {"inner.estimator": "e_maml"},
+    {"inner.learn_lr": True},
+    {"outer.kl_on": "initial"},
+]
+
+
+def second_iteration(monkeypatch, name, options):
+    """Return the arguments of a move of DnC, once the locals differ, and the learner."""
+    built = learner("meta-dnc", SMALL | options)
+    built.iterate()
+    calls = spy(monkeypatch, Divided, name)
+    built.iterate()
+    return calls[0][0], built
+
+
+def separate(problem, tasks):
+    tasks, first_order = torch.tensor(tasks), isinstance(problem.inner, torch.Tensor)
+    return MetaProblem(
+        replace(problem.query, rollouts=problem.query.rollouts.tasks(tasks)),
+        [support.tasks(tasks) for support in problem.supports],
+        problem.inner[tasks] if first_order else problem.inner,
+        problem.kl_on,
+        None if problem.credit is None else problem.credit[tasks],
+    )
+
+
+def assert_same_member(batched, member, alone, theta):
+    direction, row = normal(*theta.shape), [member]
+    (found, gradient), (expected, slope) = batched.gradient(theta), alone.gradient(theta[row])
+    assert_close(found.loss[row], expected.loss)
+    assert_close(found.kl[row], expected.kl)
+    assert_close(gradient[row], slope)
+    for name, value in expected.metrics.items():
+        assert_close(found.metrics[name][row], value)
+    assert_close(
+        batched.curvature(theta, 1, rng())(direction)[row],
+        alone.curvature(theta[row], 1, rng())(direction[row]),
+    )
+    assert batched.weight[row].equal(alone.weight)
+
+
+@pytest.mark.parametrize("options", VARIANTS, ids=str)
+def test_locals_equal_separate_meta_problems(monkeypatch, options):
+    (problem, _, _, locals_, *_), _ = second_iteration(monkeypatch, "improve", options)
+    assert not locals_[0].equal(locals_[1])
+    assert_close(problem.evaluate(locals_).kl, [0, 0], 1e-6)
+    theta, part = locals_ + 0.05 * normal(*locals_.shape), problem.subset(torch.tensor([2, 0]))
+    for member, first in enumerate([0, 3]):
+        assert_same_member(problem, member, separate(problem, range(first, first + 3)), theta)
+        assert_same_member(part, member, separate(problem, [first + 2, first]), theta)
+
+
+def test_locals_are_coupled_where_they_acted_before_adapting(monkeypatch):
+    (problem, visited, group, locals_, *_), built = second_iteration(monkeypatch, "improve", {})
+    assert (group, visited.steps) == (2, problem.supports[0].steps)
+    own = built.policy(locals_, visited).pack()
+    assert_close(own[visited.mask], visited.behaviour[visited.mask], 1e-6)
+
+
+def test_the_adapted_centre_imitates_the_adapted_locals(monkeypatch):
+    (problem, centre, *_), built = second_iteration(monkeypatch, "distil", {})
+    (support,), teacher = problem.supports, problem.query.rollouts
+    start = centre.expand(6, -1)
+    acted = built.policy(start, support).pack()
+    assert_close(acted[support.mask], support.behaviour[support.mask], 1e-6)
+
+    adapted = built.policy(built.adapter.adaptation(start, support), teacher).mean
+    errors = (adapted - teacher.behaviour[..., :2]).square().sum(-1)
+    expected = torch.stack(
+        [own[real].mean() for own, real in zip(errors, teacher.mask, strict=True)]
+    )
+    assert_close(problem.evaluate(centre).loss, [expected.mean()], 1e-6)
