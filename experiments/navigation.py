@@ -21,7 +21,6 @@ MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, 
 
 STUDIES = {
     "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")], seeds=(3, 4, 5)),
-    "promp": Study([Arm("promp", "promp", "navigation")]),
     "presets": Study(
         [*(Arm(name, name, "navigation", TEST, BUDGET) for name in PRESETS), MULTI_TASK]
     ),
