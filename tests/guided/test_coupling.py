@@ -108,6 +108,13 @@ def test_chunks_change_neither_loss_nor_gradient(lengths):
     assert_close(summed, gradient)
 
 
+def test_chunks_change_neither_kl_nor_curvature():
+    problem, params = coupled(UNEVEN)
+    moved, vector, in_parts = params + 0.1, normal(*params.shape), chunked(problem, 40)
+    assert_close(in_parts.evaluate(moved).kl, problem.evaluate(moved).kl)
+    assert_close(*(p.curvature(params, 1, rng())(vector) for p in (in_parts, problem)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class OneLocal(PolicyProblem):
     everyone: Rollouts

@@ -78,7 +78,7 @@ def test_any_base_algorithm_trains_the_experts_once(algorithm, options):
     ],
 )
 def test_actions_carry_over_between_differently_scaled_policies(student, expert):
-    chosen = experts("vpg", expert, "policy.head_gain=1")
+    chosen = experts("vpg", expert, "policy.head_gain=1", "policy.std=1e-7", "outer.lr=1e-9")
     learner = Trial("gmps", Target, chosen, policy=student).train(1).learner
     (team,), (states, samples) = learner.guide.teams, shown(learner)
     theirs = team.learner.experts(4)[1](states, torch.zeros_like(samples), None).actions
@@ -86,6 +86,15 @@ def test_actions_carry_over_between_differently_scaled_policies(student, expert)
     done = np.clip((LOW + HIGH) / 2 + scales[expert[7:]] * theirs.numpy(), LOW, HIGH)
     assert_close(learner.sampler.driver.actions(samples.numpy()), done, 1e-5)
     assert not torch.allclose(samples, theirs, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "options", [{"gmps.loss": "likelihood"}, {"policy.distribution": "beta"}], ids=str
+)
+def test_labels_for_a_likelihood_keep_the_experts_spread(options):
+    chosen = experts("vpg", "policy.std=0.2")
+    learner = Trial("gmps", Target, chosen, options, gmps={"episodes": 50}).train(1).learner
+    assert_close(shown(learner)[1].std(1), torch.full((4, 2), 0.2), 0.06)
 
 
 def test_discrete_experts_label_with_their_choices():
@@ -161,6 +170,19 @@ def test_a_run_outlives_its_experts_folder(folders, tmp_path, untimed, name):
     assert len(metarl.evaluate(half, steps=1).returns) == 2
 
 
+def test_experts_of_the_dense_twin_guide_the_sparse_family(tmp_path):
+    run = train("vpg", "dense-point", tmp_path / "experts", PER_TASK, {"batch.horizon": 2})
+    sparse, dense = (
+        Trial("gmps", name, from_folders(run)).learner.guide.prepare()
+        for name in ("sparse-point", "dense-point")
+    )
+    assert_close(np.array(sparse), np.array(dense), 0)
+
+
+class WiderTargets(Target):
+    action_space = tiny.box(3, 1.0)
+
+
 class OtherTargets(Target):
     def sample_tasks(self, count, rng):
         return [-task for task in super().sample_tasks(count, rng)]
@@ -170,8 +192,8 @@ class OtherTargets(Target):
     ("name", "source", "message"),
     [
         ("shared", Target, "holds no experts"),
-        ("first", tiny.Heading, "do not fit these tasks"),
-        ("first", OtherTargets, "first"),
+        ("first", WiderTargets, "do not fit these tasks"),
+        ("first", OtherTargets, "first are for"),
     ],
     ids=["one policy", "other spaces", "other tasks"],
 )

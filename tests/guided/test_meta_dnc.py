@@ -74,6 +74,15 @@ def test_locals_are_coupled_where_they_acted_before_adapting(monkeypatch):
     assert_close(own[visited.mask], visited.behaviour[visited.mask], 1e-6)
 
 
+def test_the_teachers_are_the_locals_adapted_after_their_step(monkeypatch):
+    steps = spy(monkeypatch, Divided, "improve")
+    (imitation, *_), built = second_iteration(monkeypatch, "distil", {})
+    ((own, *_), local), teacher = steps[-1], imitation.query.rollouts
+    expected = built.policy(own.path(local.params)[-1], own.query.rollouts).pack()
+    assert_close(teacher.behaviour, expected)
+    assert not torch.allclose(expected[teacher.mask], own.query.rollouts.behaviour[teacher.mask])
+
+
 def test_the_adapted_centre_imitates_the_adapted_locals(monkeypatch):
     (problem, centre, *_), built = second_iteration(monkeypatch, "distil", {})
     (support,), teacher = problem.supports, problem.query.rollouts
