@@ -123,10 +123,10 @@ def _starts(parts: Parts) -> Starts:
 def _gmps(parts: Parts) -> Gmps:
     settings, policy = parts.settings, parts.policy
     gmps, outer = settings.gmps, settings.outer
-    guide: Guide = Experts(settings, parts.sampler.family, build_learner)
+    likelihood = gmps.loss == "likelihood" or not isinstance(policy.head, GaussianHead)
+    guide: Guide = Experts(settings, parts.sampler.family, build_learner, likelihood)
     if gmps.experts[0].lower().endswith(".npz"):
         guide = DemonstrationsFile(Path(gmps.experts[0]), parts.sampler.driver)
-    likelihood = gmps.loss == "likelihood" or not isinstance(policy.head, GaussianHead)
     fit = Epochs(outer.lr, outer.epochs, outer.minibatches, outer.max_grad_norm)
     return Gmps(
         **parts.meta(methods.as_method(outer, "trpo")),

@@ -41,8 +41,13 @@ class Experts:
     """A `Guide` whose checkpoint holds the experts, so that their folders may go."""
 
     def __init__(
-        self, settings: Settings, family: Family, build: Callable[[Settings, Family], PolicyLearner]
+        self,
+        settings: Settings,
+        family: Family,
+        build: Callable[[Settings, Family], PolicyLearner],
+        likelihood: bool,
     ) -> None:
+        self.likelihood = likelihood
         self.settings, self.family, self.build = settings, family, build
         self.teams: list[_Team] = []
         self.env_steps = 0
@@ -92,7 +97,7 @@ class Experts:
             tasks, actor = team.learner.experts(self._wanted)
             own, observations = np.split(observations, [len(tasks)])
             driver = team.learner.sampler.driver
-            noisy = 1 if self.settings.gmps.loss == "likelihood" else driver.actions.discrete
+            noisy = 1 if self.likelihood else driver.actions.discrete
             noise = noisy * rng.standard_normal((*own.shape[:2], driver.actions.columns))
             seen, draws = (
                 torch.as_tensor(x, dtype=torch.float32, device=driver.device) for x in (own, noise)
@@ -150,7 +155,7 @@ class Experts:
             raise UsageError("Experts label single states, so they cannot be recurrent.")
         changes: dict[str, Any] = {"device": self.settings.device, "replay.save": False}
         if state is not None:
-            # Trained experts only act: they need no replay, and none of their own code is loaded.
+            # Trained experts only act: they need no replay, objectives, rules or partition.
             changes |= dict.fromkeys(["inner.objective", "outer.objective", "outer.rule"])
             changes |= {"replay.capacity": 1, "dnc.partition": "start"}
         settings = validate(Settings, flatten(settings.model_dump()) | changes)

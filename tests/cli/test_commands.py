@@ -124,7 +124,8 @@ def test_list_shows_every_name_and_the_pairs(capsys):
     assert main(["list"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line]
     assert {row[0] for row in rows} >= {*algorithms(), "navigation", "cheetah-direction"}
-    assert all(row in rows for row in compatibility.table()[1:])
+    shown = [[word for word in row if not word.endswith(",")][1:] for row in rows]
+    assert all(row[1:] in shown for row in compatibility.table()[1:])
 
 
 def test_help_comes_from_the_settings(capsys):

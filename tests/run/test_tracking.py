@@ -25,7 +25,7 @@ def train(tiny_settings, tmp_path):
     return train
 
 
-def sessions(run):
+def starts(run):
     """Return the records of each offline W&B start in a run folder, oldest first."""
     wandb.teardown()
     files = sorted(run.path.glob("wandb/offline-run-*/*.wandb"), key=os.path.getmtime)
@@ -67,7 +67,7 @@ def test_wandb_is_off_unless_asked(train):
 
 def test_wandb_gets_settings_metrics_and_the_plot(train):
     run = train(**{"eval.final": True, "wandb.group": "pair"})
-    (records,) = sessions(run)
+    (records,) = starts(run)
     about = run_record(records)
     assert (about.project, about.run_group, about.display_name) == ("tests", "pair", "run")
     config = {item.key: json.loads(item.value_json) for item in about.config.update}
@@ -88,7 +88,7 @@ def test_wandb_gets_every_value_after_resuming_from_an_earlier_checkpoint(train)
     metarl.resume(run, 8)
     (run.path / "checkpoint.pt").write_bytes(at_five)
     metarl.resume(run, 10)
-    found = sessions(run)
+    found = starts(run)
     sent = [[line["iteration"] for line in history(records)] for records in found]
     assert sent == [[1, 2, 3, 4, 5], [6, 7, 8], [6, 7, 8, 9, 10]]
     assert len({run_record(records).run_id for records in found}) == 1
@@ -121,7 +121,7 @@ def test_wandb_falls_back_to_offline_without_asking(train, key, monkeypatch, cap
         monkeypatch.setenv("WANDB_API_KEY", key)
     run = train()
     assert "W&B logs offline" in caplog.text
-    assert [len(history(records)) for records in sessions(run)] == [2]
+    assert [len(history(records)) for records in starts(run)] == [2]
 
 
 @pytest.mark.parametrize("target", ["wandb.init", "wandb.Run.log", "wandb.Image"])
