@@ -82,6 +82,15 @@ class Divided:
         spread[:, : self.policy.size] = self.policy.spread_mask()
         return torch.where(spread, locals_, centre)
 
+    def conclude(
+        self, local: Update, fit: Update, central: Update, full: bool, metrics: Metrics
+    ) -> Update:
+        """Return an iteration's three updates as one. A full distillation resets the locals."""
+        locals_ = self.reset(local.params, central.params) if full else local.params
+        state = {"local": local.state, "fit": fit.state, "central": central.state}
+        metrics = metrics | local.metrics | fit.metrics | central.metrics
+        return Update(central.params, {"locals": locals_, **state}, metrics)
+
 
 def per_local(name: str, values: Sequence[float]) -> Metrics:
     return {f"local/{name}_{index}": value for index, value in enumerate(values)}
@@ -125,17 +134,8 @@ class Dnc(PolicyLearner):
         fresh, (central_return,) = self._collect(fit.params, tasks, "sampling")
         central = self.step(self.problem(fresh), fit.params, state.get("central", {}), rng)
 
-        locals_ = divided.reset(local.params, central.params) if full else local.params
-        state = {
-            "locals": locals_,
-            "local": local.state,
-            "fit": fit.state,
-            "central": central.state,
-        }
         metrics = {"return/step_0": central_return} | per_local("return", returns)
-        return Update(
-            central.params, state, metrics | local.metrics | fit.metrics | central.metrics
-        )
+        return divided.conclude(local, fit, central, full, metrics)
 
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
         return FineTuning(

@@ -70,15 +70,8 @@ class MetaDnc(Maml):
         problem = self.explore(fit.params, tasks, metrics)
         central = self.step(problem, fit.params, state.get("central", {}), rng)
 
-        locals_ = divided.reset(local.params, central.params) if full else local.params
-        state = {
-            "locals": locals_,
-            "local": local.state,
-            "fit": fit.state,
-            "central": central.state,
-        }
-        metrics |= per_local("return", returns.tolist()) | local.metrics | fit.metrics
-        return Update(central.params, state, metrics | central.metrics)
+        metrics |= per_local("return", returns.tolist())
+        return divided.conclude(local, fit, central, full, metrics)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"contexts": torch.from_numpy(self.starts.labels)}
