@@ -204,8 +204,6 @@ class Outer(Section):
 class OffPolicy(Section):
     """The update of DDPG, TD3, SAC and TOP. Actions, noise and entropy are in [-1, 1] units."""
 
-    per_task: bool = False
-    """Unused."""
     critic_hidden: tuple[Count, ...] = (256, 256)
     """Widths of the critics' hidden layers."""
     actor_lr: Positive = 3e-4
