@@ -47,7 +47,7 @@ def resolve(
         )
     layer = _presets(asked.algorithm, found, asked.tasks, chosen) | chosen
     layer |= {key: absolute(layer[key]) for key in ("tasks", *CODE_OPTIONS) if layer.get(key)}
-    if "gmps.experts" in layer:
+    if "gmps.experts" in layer and layer.get("outer.method") == "imitation":
         layer["gmps.experts"] = [_expert_source(entry) for entry in layer["gmps.experts"]]
     settings = validate(Settings, layer)
     check(settings)

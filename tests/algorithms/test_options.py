@@ -19,7 +19,7 @@ def score(algorithm, family, *layers, iterations=40):
 def distribution(trial):
     """Return the trained policy's distributions on fresh episodes, and their observations."""
     method = trial.learner.few_shot(1.0, 0.0)
-    rollouts, _ = trial.learner.collector.collect(method.actor(method.start([Seed(0)])), Seed(0))
+    rollouts, _ = trial.learner.collector.collect(method.actor(method.start(range(1))), Seed(0))
     return trial.learner.policy.unpack(rollouts.behaviour), rollouts.observations
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import runpy
 import shlex
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def script(monkeypatch):
 @pytest.mark.parametrize("name", DECLARATIONS)
 def test_each_study_prints_a_row_for_each_arm(script, name, tmp_path, monkeypatch, capsys):
     pytest.importorskip("mujoco")
-    studies = script(name).STUDIES
+    studies = runpy.run_path(SCRIPTS / f"{name}.py")["STUDIES"]
     for title, study in studies.items():
         arguments = [name, title, "--quick", "--seeds", "7", "--out", str(tmp_path)]
         monkeypatch.setattr(sys, "argv", arguments)

@@ -206,7 +206,10 @@ def test_tasks_without_a_name_must_be_given_again_elsewhere(train, monkeypatch):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"maml"', '"maml-trpo"', "is from maml on navigation"), ("    8,", "    9,", "does not fit")],
+    [
+        ('"maml"', '"maml-trpo"', "is from maml --inner vpg --outer trpo on navigation"),
+        ("    8,", "    9,", "does not fit"),
+    ],
 )
 def test_a_checkpoint_of_other_settings_is_refused(train, old, new, message):
     run = train()

@@ -28,7 +28,9 @@ def presets(tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     mine = Algorithm("", "meta", {"outer": {"method": "ppo", **dict.fromkeys(names[:2], 5)}})
-    monkeypatch.setattr(module, "algorithms", lambda: {"mine": mine})
+    monkeypatch.setattr(
+        module, "algorithms", lambda: {"mine": mine, "open": Algorithm("", "meta", {})}
+    )
     monkeypatch.setattr(module, "PRESETS", tmp_path)
     monkeypatch.setattr(module, "check", lambda settings: None)
     return names
@@ -47,7 +49,7 @@ def test_the_file_beats_presets_and_flags_beat_the_file(presets, tmp_path):
 
 
 def test_only_the_chosen_methods_presets_apply(presets):
-    outer = resolve("mine", "navigation", None, {"outer": "vpg"}).outer
+    outer = resolve("open", "navigation", None, {"outer": "vpg"}).outer
     assert (outer.method, outer.epochs, outer.lr) == ("vpg", 9, 2)
 
 
@@ -68,7 +70,9 @@ def test_every_shipped_preset_resolves_and_survives_its_file(tasks, tmp_path):
         assert resolve(None, None, file) == settings
 
 
-def test_a_base_algorithm_keeps_its_methods():
+def test_a_named_algorithm_keeps_its_methods():
+    with pytest.raises(UsageError, match="maml --inner vpg --outer trpo"):
+        resolve("promp", "navigation", None, {"outer": "trpo"})
     assert resolve("ppo", "CartPole-v1", None, {"outer": "ppo"}).outer.method == "ppo"
     with pytest.raises(UsageError, match="maml --inner vpg --outer ppo"):
         resolve("ppo", "CartPole-v1", None, {"inner": "vpg"})
@@ -85,7 +89,7 @@ def test_a_base_algorithm_keeps_its_methods():
         ({"policy.hidden": [8, True]}, "policy.hidden is 8 true"),
         ({"policy.hidden": [8, 0]}, "each entry a whole number, at least 1"),
         ({"policy.activation": "ReLU"}, "one of relu, tanh. Did you mean relu"),
-        ({"outer": "trop"}, "Did you mean trpo"),
+        ({"outer": "trpoo"}, "Did you mean trpo"),
         ({"batch": {"episode": 3}}, "no setting batch.episode. Did you mean batch.episodes"),
         ({"discount": 0.9}, "Did you mean advantage.discount"),
         ({"batch": 3}, "It is a section"),
