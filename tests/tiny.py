@@ -184,7 +184,7 @@ _INNER = {
     "vpg": {"lr": 0.5},
     "vpg-gae": {"lr": 0.5},
     "ppo": {"lr": 0.3, "epochs": 2, "clip": 0.8},
-    "ppo-penalty": {"lr": 0.2, "epochs": 2, "kl_penalty": 0.1},
+    "ppo-penalty": {"lr": 0.15, "epochs": 2, "kl_penalty": 0.1},
     "adam": {"lr": 0.05, "epochs": 2, "clip": 0.8},
 }
 _OUTER = {

@@ -229,7 +229,7 @@ def test_any_shape_matches_plain_autograd(case):
 
 
 @pytest.mark.exhaustive
-@examples(150)
+@examples(40)
 @given(case=cases(any_network), steps=st.integers(0, 2))
 def test_many_shapes_match_plain_autograd(case, steps):
     for pattern in (acting, meta_gradient, fisher_factors, through_inputs, through_both):

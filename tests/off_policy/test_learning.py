@@ -118,7 +118,7 @@ INNER = {
     "vpg": {"lr": 0.4},
     "vpg-gae": {"lr": 0.4},
     "ppo": {"lr": 0.3, "epochs": 2, "clip": 0.8},
-    "ppo-penalty": {"lr": 0.2, "epochs": 2, "kl_penalty": 0.1},
+    "ppo-penalty": {"lr": 0.15, "epochs": 2, "kl_penalty": 0.1},
     "trpo": {"max_kl": 2.0},
     "npo": {"max_kl": 2.0},
     "adam": {"lr": 0.08, "epochs": 2, "clip": 0.8},
@@ -148,6 +148,8 @@ def meta_trial(inner, outer):
         }
         return Trial("inner", inner, Heading, SHARED, sizes, options)
     options = {"inner": {"method": inner, **INNER[inner]}, "policy.std": 0.7, "replay.updates": 8}
+    if (inner, outer) == ("ppo-penalty", "sac"):
+        options["inner.estimator"] = "maml"  # as the manual advises: it does not learn with lvc
     return Trial("outer", outer, Heading, SHARED, sizes, options)
 
 
