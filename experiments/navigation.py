@@ -26,8 +26,8 @@ STUDIES = {
     ),
     "curvature": Study(
         [
-            Arm("sampled", "maml-trpo", "navigation", TEST, BUDGET),
-            Arm("exact", "maml-trpo", "navigation", EXACT, BUDGET),
+            Arm("sampled", "maml-trpo", "navigation", TEST),
+            Arm("exact", "maml-trpo", "navigation", EXACT),
         ],
         seeds=range(5),
     ),
