@@ -32,5 +32,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) '.[dev,mujoco,tensorboard]'
+	$(INSTALL) '.[dev,mujoco,ray,tensorboard]'
 	@touch $(VENV)/.installed $@

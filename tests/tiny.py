@@ -8,17 +8,18 @@ from metarl.core.seeds import Seed
 from metarl.core.tasks import Family, Outcome
 from metarl.meta.compatibility import INNER_METHODS, OFF_POLICY, OUTER_METHODS
 from metarl.nets.policies import PolicyActor
-from metarl.recipes.build import build_learner, build_sampler
+from metarl.recipes.build import build_learner
 from metarl.recipes.catalogue import algorithms, is_meta
 from metarl.recipes.families import open_family
 from metarl.recipes.networks import build_policy
 from metarl.recipes.options import flatten
 from metarl.recipes.resolve import resolve
-from metarl.recipes.settings import Policy
+from metarl.recipes.samplers import build_sampler
+from metarl.recipes.settings.learning import Policy
 from metarl.run.few_shot import Evaluator
 
 # The plain on-policy names. The other methods need other sizes and rates, and have their own tests.
-OTHERS = {*OFF_POLICY, "dnc", "meta-dnc", "gmps", "imitation"}
+OTHERS = {*OFF_POLICY, "dnc", "meta-dnc", "gmps", "imitation", "rl2", "pearl"}
 BASE = [name for name in algorithms() if not is_meta(name) and name not in OTHERS]
 META = [name for name in algorithms() if is_meta(name) and name not in OTHERS]
 INNER = [name for name in INNER_METHODS if name not in OTHERS]

@@ -10,7 +10,7 @@ from metarl.cli.output import print_result
 from metarl.cli.parsing import parse
 from metarl.recipes import api
 from metarl.recipes.options import validate
-from metarl.recipes.settings import Count, CountOrZero, Positive, Section, Unit
+from metarl.recipes.settings.section import Count, CountOrZero, Positive, Section, Unit
 
 
 class Arguments(Section):

@@ -9,7 +9,7 @@ from metarl.cli.parsing import parse
 from metarl.meta import compatibility
 from metarl.recipes.catalogue import algorithms
 from metarl.recipes.families import describe_families
-from metarl.recipes.settings import Section
+from metarl.recipes.settings.section import Section
 
 _KINDS = {"meta": "Meta-learners", "base": "Base algorithms"}
 

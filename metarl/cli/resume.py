@@ -6,7 +6,7 @@ from metarl.cli.output import print_run
 from metarl.cli.parsing import parse
 from metarl.recipes import api
 from metarl.recipes.options import validate
-from metarl.recipes.settings import Count, Section
+from metarl.recipes.settings.section import Count, Section
 
 
 class Arguments(Section):

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -43,6 +43,8 @@ class Rollouts:
     terminated: Tensor | None = None
     """True endings, as against time limits. Kept only for replay."""
     success: Tensor | None = None
+    measures: Tensor | None = None
+    """What the family logs beside the reward, `[task, episode, time, measure]`."""
     memory: Tensor | None = None
     """A recurrent policy's memory before each row's first step, `[task, episode, 1, size]`."""
     advantages: Tensor = None  # type: ignore[assignment]
@@ -72,6 +74,16 @@ class Rollouts:
     def success_rates(self) -> Tensor | None:
         """Return each task's share of episodes that succeeded at any step, if that is defined."""
         return None if self.success is None else self.success.any(2).double().mean(1)
+
+    def scores(self, measures: Sequence[str] = ()) -> dict[str, Tensor]:
+        """Return each task's mean "return", "success" if defined, and the named `measures`."""
+        found = {"return": self.mean_returns()}
+        if (success := self.success_rates()) is not None:
+            found["success"] = success
+        if self.measures is not None:
+            totals = self.measures.sum(2, dtype=torch.float64).mean(1)
+            found |= zip(measures, totals.T, strict=True)
+        return found
 
     def replace(self, **changes: Tensor | None) -> Self:
         """Return a copy with some fields changed."""

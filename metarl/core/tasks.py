@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     truncated: Flags | None = None
     """Time limits of the environment's own. The sampler applies `horizon` itself."""
     success: Flags | None = None
+    measures: Floats | None = None
+    """`[slot, episode, measure]`: this step's share of each of the family's `measures`."""
 
 
 class Family(ABC):
@@ -50,6 +52,8 @@ class Family(ABC):
     """False for an ordinary environment, which has nothing to adapt to."""
     held_out: bool = True
     """False where test tasks must repeat training tasks, as with two directions."""
+    measures: tuple[str, ...] = ()
+    """Names of quantities that are summed over an episode and logged beside the return."""
 
     @abstractmethod
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:

@@ -33,7 +33,6 @@ class MetaLearner(PolicyLearner):
         seeds = self.stream(purpose).child(k).split(len(tasks))
         with self.sampling():
             raw = self.sampler.collect(actor, tasks, seeds, episodes or self.episodes)
-        metrics[f"return/step_{k}"] = raw.mean_returns().mean().item()
-        if (success := raw.success_rates()) is not None:
-            metrics[f"success/step_{k}"] = success.mean().item()
+        for name, values in raw.scores(self.sampler.family.measures).items():
+            metrics[f"{name}/step_{k}"] = values.mean().item()
         return raw

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from metarl.algorithms.learner import PolicyLearner
 from metarl.algorithms.on_policy import OnPolicy
 from metarl.algorithms.partition import Starts
 from metarl.algorithms.values import JointProblem
-from metarl.core.errors import UsageError
 from metarl.core.tasks import Family
 from metarl.losses.imitation import Imitation
 from metarl.meta.compatibility import OFF_POLICY
@@ -26,35 +26,22 @@ from metarl.recipes.demonstrations import DemonstrationsFile
 from metarl.recipes.experts import Experts
 from metarl.recipes.networks import check_family
 from metarl.recipes.parts import Parts
+from metarl.recipes.samplers import build_sampler
 from metarl.recipes.settings import Settings
-from metarl.sampling.actions import ActionMap
-from metarl.sampling.driver import Driver
 from metarl.sampling.episodes import EpisodeBatches, EpisodeSampler
 from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs
 
 
-def build_sampler(settings: Settings, family: Family) -> EpisodeSampler:
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise UsageError("This torch sees no CUDA device. Use --device cpu.")
-    replays = settings.off_policy_method is not None
-    whole_box = replays or settings.policy.distribution == "beta"
-    actions = ActionMap(
-        family.action_space,
-        scale=None if whole_box else settings.policy.action_scale or family.action_scale,
-        squash=settings.outer.method in OFF_POLICY and is_meta(settings.algorithm),
-    )
-    return EpisodeSampler(Driver(family, settings.batch.horizon, actions, settings.device, replays))
-
-
-def build_learner(settings: Settings, family: Family) -> PolicyLearner:
+def build_learner(
+    settings: Settings, family: Family, sampler: EpisodeSampler | None = None
+) -> PolicyLearner:
     """Return the untrained learner. No episode is run, and what cannot work is refused."""
     check_family(settings, family)
-    parts, inner, outer = (
-        Parts(settings, build_sampler(settings, family)),
-        settings.inner.method,
-        settings.outer.method,
-    )
+    sampler = sampler or build_sampler(settings, family)
+    if settings.algorithm in ("rl2", "pearl"):
+        return import_module(f"metarl.recipes.{settings.algorithm}").build(settings, sampler)
+    parts, inner, outer = Parts(settings, sampler), settings.inner.method, settings.outer.method
     if inner in OFF_POLICY:
         return off_policy.reptile(settings, parts.shared(), parts.params)
     if not is_meta(settings.algorithm):

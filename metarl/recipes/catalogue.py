@@ -18,7 +18,8 @@ class Algorithm:
     """A name that `train` accepts."""
 
     summary: str
-    kind: Literal["meta", "base"]
+    kind: Literal["meta", "context", "base"]
+    """Adapts by an inner optimizer; adapts by reading its episodes; or does not adapt."""
     settings: Mapping[str, Any]
 
 
@@ -31,6 +32,10 @@ def algorithms() -> Mapping[str, Algorithm]:
 
 def is_meta(name: str) -> bool:
     return algorithms()[name].kind == "meta"
+
+
+def is_base(name: str) -> bool:
+    return algorithms()[name].kind == "base"
 
 
 def read_preset(path: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from metarl.core.errors import UsageError
 from metarl.meta.compatibility import CONSTRAINED, DIFFERENTIABLE, check_pair
-from metarl.recipes.catalogue import algorithms, is_meta
+from metarl.recipes.catalogue import algorithms, is_base, is_meta
 from metarl.recipes.settings import Settings
 
 
@@ -13,7 +13,7 @@ def check(settings: Settings) -> None:
     if is_meta(settings.algorithm):
         check_pair(settings.inner.method if settings.inner.steps else "none", settings.outer.method)
     own = _meta if is_meta(settings.algorithm) else _base
-    for conflicts in (_off_policy, _dnc, _gmps, own, _inner, _shared):
+    for conflicts in (_off_policy, _dnc, _gmps, _rl2, own, _inner, _shared):
         for message in conflicts(settings):
             raise UsageError(message)
 
@@ -62,7 +62,7 @@ def _off_policy(s: Settings) -> Iterator[str]:
         yield f"{name} explores with action noise. Use --policy.parameter-noise 0."
     if s.outer.objective or s.outer.rule or (s.inner.objective and s.inner.method == name):
         yield f"{name} has no objective or rule to replace. Use them with ppo or trpo."
-    if not meta and not s.batch.segment:
+    if is_base(s.algorithm) and not s.batch.segment:
         yield f"{name} learns between steps. Set --batch.segment to the steps per iteration."
     if s.inner.method == name and not s.inner.steps:
         yield f"Inner {name} with no steps does nothing. Use --inner none, or --inner.steps 1."
@@ -106,10 +106,21 @@ def _gmps(s: Settings) -> Iterator[str]:
         yield "Imitation has no objective or rule to replace. Use them with --outer ppo."
     if len(experts) > 1 and any(e in algorithms() or e.lower().endswith(".npz") for e in experts):
         yield "gmps.experts takes one algorithm, one .npz file, or any number of run folders."
-    if experts[0] in algorithms() and is_meta(experts[0]):
+    if experts[0] in algorithms() and not is_base(experts[0]):
         yield f"Experts come from a base algorithm, such as ppo or sac, not from {experts[0]}."
     if s.gmps.relabel and experts[0].lower().endswith(".npz"):
         yield "A demonstrations file cannot label new states. Use --gmps.relabel false."
+
+
+def _rl2(s: Settings) -> Iterator[str]:
+    if s.algorithm != "rl2":
+        return
+    if not s.policy.memory:
+        yield "RL2 adapts through its memory. Set --policy.memory to the GRU's width, such as 64."
+    if s.batch.segment:
+        yield "RL2 learns from whole trials. Use --batch.episodes, not --batch.segment."
+    if s.inner.steps:
+        yield "RL2 has no inner steps. A trial's length is --batch.episodes."
 
 
 def _inner(s: Settings) -> Iterator[str]:
@@ -129,7 +140,7 @@ def _inner(s: Settings) -> Iterator[str]:
 
 
 def _shared(s: Settings) -> Iterator[str]:
-    if s.batch.per_task and (is_meta(s.algorithm) or s.algorithm == "dnc"):
+    if s.batch.per_task and (not is_base(s.algorithm) or s.algorithm == "dnc"):
         yield "One learner per task needs a base algorithm such as ppo or sac."
     if s.advantage.weights == "episode" and min(s.inner.gae_lambda, s.outer.gae_lambda) < 1:
         yield "Weighting by the episode's return needs gae_lambda 1. Use --advantage.weights to-go."

@@ -14,8 +14,9 @@ from metarl.core.protocols import Metrics
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Family
 from metarl.recipes import config_file, sources
-from metarl.recipes.build import build_learner, build_sampler
+from metarl.recipes.build import build_learner
 from metarl.recipes.families import TaskSource, open_family
+from metarl.recipes.samplers import build_sampler
 from metarl.recipes.settings import Settings
 from metarl.run.checkpoint import Checkpoint
 from metarl.run.few_shot import Evaluator
@@ -51,7 +52,7 @@ class Job:
         self._tasks = sources.record(source)
         self._title = f"{self._algorithm} on {sources.short_name(self._tasks)}"
         self._iteration = 0
-        self._learner = build_learner(settings, self._open_family())
+        self.learner = build_learner(settings, self._open_family())
 
     def restore(self, folder: RunFolder, any_tasks: bool = False) -> int:
         """Load the folder's checkpoint, and return its iteration."""
@@ -68,7 +69,7 @@ class Job:
                 "The checkpoint was trained on %s, not %s.", saved.tasks, self.settings.tasks
             )
         try:
-            self._learner.load_state_dict(saved.learner)
+            self.learner.load_state_dict(saved.learner)
         except (KeyError, ValueError, RuntimeError) as error:
             raise UsageError(
                 f"The checkpoint in {folder.path} does not fit its settings and tasks: {error}"
@@ -78,11 +79,11 @@ class Job:
 
     def prepare(self) -> None:
         """Raise now whatever would refuse the run later, before anything is written."""
-        self._learner.prepare()
+        self.learner.prepare()
         if self.settings.tensorboard:
             require_tensorboard()
         if self.settings.eval.final or self.settings.eval.every:
-            _ = self._evaluator
+            _ = self.evaluator
 
     def train(self, folder: RunFolder, progress: bool) -> None:
         """Train in a locked folder up to `settings.iterations`, then evaluate."""
@@ -96,7 +97,7 @@ class Job:
     def evaluate(self) -> FewShotResult:
         """Measure adaptation from the learner's current parameters."""
         options = self.settings.eval
-        result = self._evaluator(self._learner.few_shot(options.rate_decay, options.rate_floor))
+        result = self.evaluator(self.learner.few_shot(options.rate_decay, options.rate_floor))
         about = {
             "algorithm": self.settings.algorithm,
             "tasks": self._tasks,
@@ -121,7 +122,7 @@ class Job:
     def _train(self, folder: RunFolder, progress: bool) -> None:
         settings, total = self.settings, self.settings.iterations
         trainer = Trainer(
-            self._learner,
+            self.learner,
             folder,
             self._algorithm,
             settings.tasks,
@@ -173,7 +174,7 @@ class Job:
         return dataclasses.replace(result, plot=plot)
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
+    def evaluator(self) -> Evaluator:
         options = self.settings.eval
         return Evaluator(
             build_sampler(self.settings, self._open_family()),
@@ -183,7 +184,7 @@ class Job:
             episodes=options.episodes,
             chunk=self.settings.batch.chunk,
             deterministic=options.deterministic,
-            fixed=self._learner.own_tasks,
+            fixed=self.learner.own_tasks,
         )
 
     def _open_family(self) -> Family:

@@ -18,7 +18,8 @@ from metarl.meta.dnc import DncAdaptation
 from metarl.meta.reptile import Reptile
 from metarl.nets.policies import NetworkPolicy
 from metarl.recipes.references import load
-from metarl.recipes.settings import Outer, Settings
+from metarl.recipes.settings import Settings
+from metarl.recipes.settings.learning import Outer
 from metarl.steps.adaptive_kl import AdaptiveKL
 from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs

@@ -11,13 +11,14 @@ from metarl.nets.heads import BetaHead, CategoricalHead, GaussianHead, Head, Pro
 from metarl.nets.mlp import MLP
 from metarl.nets.policies import NetworkPolicy
 from metarl.nets.recurrent import GRU
-from metarl.recipes.catalogue import is_meta
-from metarl.recipes.settings import Policy, Settings
+from metarl.recipes.catalogue import is_base
+from metarl.recipes.settings import Settings
+from metarl.recipes.settings.learning import Policy
 
 
 def check_family(settings: Settings, family: Family) -> None:
     """Refuse tasks or actions that the algorithm cannot work with."""
-    if (is_meta(settings.algorithm) or settings.batch.per_task) and not family.has_tasks:
+    if (not is_base(settings.algorithm) or settings.batch.per_task) and not family.has_tasks:
         raise UsageError(
             f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
             "sample_tasks(n) and set_task(task), or train one policy with ppo or sac."

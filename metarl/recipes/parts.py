@@ -15,7 +15,8 @@ from metarl.core.tasks import Task
 from metarl.meta.adaptation import GradientAdaptation
 from metarl.recipes import methods
 from metarl.recipes.networks import build_policy, build_value
-from metarl.recipes.settings import Outer, Settings
+from metarl.recipes.settings import Settings
+from metarl.recipes.settings.learning import Outer
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.normalizer import Moments
 from metarl.sampling.stream import Stream

@@ -73,6 +73,8 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
             outer == "dnc",
             "outer dnc",
         ),
+        ("rl2", s.algorithm == "rl2", "rl2"),
+        ("pearl", s.algorithm == "pearl", "pearl"),
         ("gmps", outer == "imitation", "gmps"),
         ("gmps.expert_options", s.gmps.experts[0] in algorithms(), "experts that this run trains"),
         ("replay off_policy", replays is not None, "ddpg, td3, sac or top"),

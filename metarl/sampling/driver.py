@@ -34,6 +34,7 @@ class Transition(NamedTuple):
     truncated: Flags
     next_observations: Floats
     success: Flags | None
+    measures: Floats | None
 
 
 class Driver:
@@ -109,6 +110,7 @@ class Driver:
             truncated,
             _finite(outcome.observations, "The environment's step gave an observation"),
             outcome.success,
+            outcome.measures,
         )
         return transition, decision.memory
 
@@ -144,6 +146,7 @@ class Driver:
             else None,
             terminated=terminated if self.for_replay else None,
             success=column("success") if any(s.success is not None for s in steps) else None,
+            measures=None if steps[0].measures is None else column("measures").float(),
             memory=None if memory is None else memory.unsqueeze(2),
         )
 

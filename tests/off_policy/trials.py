@@ -12,10 +12,11 @@ from frozen import normal
 from metarl.algorithms.actor_critic import Agent
 from metarl.core.seeds import Seed
 from metarl.core.transitions import Transitions
-from metarl.recipes.build import build_learner, build_sampler
+from metarl.recipes.build import build_learner
 from metarl.recipes.families import open_family
 from metarl.recipes.options import flatten
 from metarl.recipes.resolve import resolve
+from metarl.recipes.samplers import build_sampler
 from metarl.run.few_shot import Evaluator
 
 METHODS = ("ddpg", "td3", "sac", "top")

@@ -1,0 +1,58 @@
+"""Every setting of a run. Each field's docstring is its help text."""
+
+from typing import Literal
+
+from metarl.meta.compatibility import OFF_POLICY
+from metarl.recipes.settings.guided import Dnc, Gmps
+from metarl.recipes.settings.learning import (
+    Advantage,
+    Baseline,
+    Batch,
+    Inner,
+    Outer,
+    Policy,
+    Preprocess,
+)
+from metarl.recipes.settings.off_policy import OffPolicy, Replay
+from metarl.recipes.settings.pearl import Pearl
+from metarl.recipes.settings.rl2 import Rl2
+from metarl.recipes.settings.running import Checkpoint, Eval, Wandb
+from metarl.recipes.settings.section import Count, CountOrZero, Section
+
+
+class Settings(Section):
+    """Everything that determines a run."""
+
+    algorithm: str
+    """The algorithm's name."""
+    tasks: str
+    """A family's name, a Gymnasium id, `file.py:Name` or `module:Name`."""
+    seed: CountOrZero = 0
+    """The root of every random stream."""
+    iterations: Count = 100
+    """Iterations to train for."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where networks run."""
+    tensorboard: bool = False
+    """Also log to TensorBoard, in the run folder."""
+    batch: Batch = Batch()
+    policy: Policy = Policy()
+    preprocess: Preprocess = Preprocess()
+    advantage: Advantage = Advantage()
+    baseline: Baseline = Baseline()
+    inner: Inner = Inner()
+    outer: Outer = Outer()
+    off_policy: OffPolicy = OffPolicy()
+    replay: Replay = Replay()
+    dnc: Dnc = Dnc()
+    gmps: Gmps = Gmps()
+    rl2: Rl2 = Rl2()
+    pearl: Pearl = Pearl()
+    eval: Eval = Eval()
+    checkpoint: Checkpoint = Checkpoint()
+    wandb: Wandb = Wandb()
+
+    @property
+    def off_policy_method(self) -> str | None:
+        """The one of the two methods that learns from replay, if either does."""
+        return next((m for m in (self.inner.method, self.outer.method) if m in OFF_POLICY), None)
