@@ -16,6 +16,7 @@ class Bandit(Family):
     """
 
     horizon = 1
+    trials = True
     arms = 5
 
     def __init__(self) -> None:

@@ -18,6 +18,7 @@ class Tabular(Family):
     """
 
     horizon: int = 10
+    trials = True
 
     def __init__(self) -> None:
         self.observation_space = spaces.Discrete(STATES)

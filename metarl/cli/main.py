@@ -14,6 +14,10 @@ COMMANDS = {
     "train": "Train an algorithm on a task family or an environment",
     "resume": "Continue a run from its checkpoint",
     "evaluate": "Measure a run's return after each adaptation step",
+    "render": "Show behaviour before and after adaptation, side by side",
+    "plot": "Draw and tabulate several runs, with intervals over seeds",
+    "sweep": "Train every combination of seeds, algorithms and settings in a file",
+    "check": "Try an environment of your own, and say what is wrong with it",
     "list": "Show the algorithms, the task families and which methods combine",
 }
 """Each is a module of this package with a function `run(argv)`."""

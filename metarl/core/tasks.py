@@ -52,6 +52,8 @@ class Family(ABC):
     """False for an ordinary environment, which has nothing to adapt to."""
     held_out: bool = True
     """False where test tasks must repeat training tasks, as with two directions."""
+    trials: bool = False
+    """Whether results are quoted as the total reward of all episodes in a task, as for bandits."""
     measures: tuple[str, ...] = ()
     """Names of quantities that are summed over an episode and logged beside the return."""
 

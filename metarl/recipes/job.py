@@ -185,6 +185,7 @@ class Job:
             chunk=self.settings.batch.chunk,
             deterministic=options.deterministic,
             fixed=self.learner.own_tasks,
+            scored=options.scored,
         )
 
     def _open_family(self) -> Family:

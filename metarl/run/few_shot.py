@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 from torch import Tensor
 
 from metarl.core.errors import RunError, UsageError
@@ -13,7 +12,7 @@ from metarl.core.protocols import Actor, Decision, FewShot
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Floats, Task
-from metarl.run.result import FewShotResult
+from metarl.run.result import Estimate, FewShotResult
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.guard import reported
 
@@ -34,6 +33,8 @@ class Evaluator:
     """Score episodes without action noise. Adaptation then gets noisy episodes of its own."""
     fixed: Sequence[Task] | None = None
     """Tasks to use instead of `tasks` test tasks."""
+    scored: int | None = None
+    """Score this many episodes of their own, instead of those that are adapted on."""
 
     def __post_init__(self) -> None:
         if self.steps and not self.sampler.family.has_tasks:
@@ -46,21 +47,25 @@ class Evaluator:
     def __call__(self, method: FewShot[Any]) -> FewShotResult:
         family = self.sampler.family
         tasks = self._test_tasks() if self.fixed is None else self.fixed
-        size = max(1, self.chunk // (self.episodes * self.sampler.horizon))
+        most = max(self.episodes, self.scored or 1)
+        size = max(1, self.chunk // (most * self.sampler.horizon))
         groups = [range(len(tasks))[start : start + size] for start in range(0, len(tasks), size)]
-        returns, success = np.concatenate(
+        returns, success, *measures = np.concatenate(
             [self._adapt(method, tasks, group) for group in groups], axis=2
         )
-        mean, margin = returns.mean(1), _margin(returns)
+        means, lows, highs = map(list, zip(*map(Estimate.of, returns.tolist()), strict=True))
         return FewShotResult(
-            returns=mean.tolist(),
-            low=(mean - margin).tolist(),
-            high=(mean + margin).tolist(),
+            returns=means,
+            low=lows,
+            high=highs,
             success=None if np.isnan(success).all() else np.nan_to_num(success).mean(1).tolist(),
             task_returns=returns.tolist(),
             episodes=self.episodes,
             has_tasks=family.has_tasks,
             held_out=family.has_tasks and family.held_out and self.fixed is None,
+            scored=self.scored,
+            trials=family.trials and not self.deterministic,
+            measures={name: m.tolist() for name, m in zip(family.measures, measures, strict=True)},
         )
 
     def _test_tasks(self) -> Sequence[Task]:
@@ -72,23 +77,25 @@ class Evaluator:
         return tasks
 
     def _adapt(self, method: FewShot[Any], tasks: Sequence[Task], group: range) -> Floats:
-        """Return returns and success rates, `[2, step, task]`, with NaN for no word of success."""
+        """Return the returns, success rates (or NaN) and measures, `[score, step, task]`."""
 
-        def collect(actor: Actor, purpose: str, step: int) -> Rollouts:
+        def collect(actor: Actor, purpose: str, step: int, episodes: int) -> Rollouts:
             seeds = [self.seed.child("task", index, purpose, step) for index in group]
-            return self.sampler.collect(actor, [tasks[i] for i in group], seeds, self.episodes)
+            return self.sampler.collect(actor, [tasks[i] for i in group], seeds, episodes)
 
-        scores = np.full((2, self.steps + 1, len(group)), np.nan)
+        measures = self.sampler.family.measures
+        names = ["return", "success", *measures]
+        scores = np.full((len(names), self.steps + 1, len(group)), np.nan)
         state = method.start(group)
         for step in range(self.steps + 1):
             actor = method.actor(state)
-            rollouts = collect(_Noiseless(actor) if self.deterministic else actor, "episodes", step)
-            scores[0, step] = rollouts.mean_returns().tolist()
-            if (rates := rollouts.success_rates()) is not None:
-                scores[1, step] = rates.tolist()
+            scorer = _Noiseless(actor) if self.deterministic else actor
+            rollouts = collect(scorer, "episodes", step, self.scored or self.episodes)
+            for name, values in rollouts.scores(measures).items():
+                scores[names.index(name), step] = values.tolist()
             if step < self.steps:
-                if self.deterministic:
-                    rollouts = collect(actor, "support", step)
+                if self.deterministic or self.scored:
+                    rollouts = collect(actor, "support", step, self.episodes)
                 state = method.update(state, rollouts)
             del rollouts
         return scores
@@ -108,11 +115,3 @@ class _Noiseless:
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
         return self._actor.log_prob(behaviour, actions)
-
-
-def _margin(returns: Floats) -> Floats:
-    """Return half the width of Student's 95% interval for the mean of each row."""
-    steps, tasks = returns.shape
-    if tasks == 1:
-        return np.zeros(steps)
-    return np.asarray(stdtrit(tasks - 1, 0.975) * returns.std(1, ddof=1) / np.sqrt(tasks))

@@ -1,13 +1,39 @@
 """What a few-shot evaluation found, as plain numbers, a table and JSON."""
 
 import json
+import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from metarl.core.errors import UsageError
 
 FORMAT = 1
+
+_DERIVED = ("tasks", "experience", "gain", "total")
+"""Properties that the JSON also holds, for its readers' convenience."""
+
+
+class Estimate(NamedTuple):
+    """A mean over tasks, with Student's 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        from scipy.special import stdtrit
+
+        mean, n = statistics.fmean(values), len(values)
+        variance = math.fsum((value - mean) ** 2 for value in values) / max(n - 1, 1)
+        margin = float(stdtrit(n - 1, 0.975)) * math.sqrt(variance / n) if n > 1 else 0.0
+        return cls(mean, mean - margin, mean + margin)
+
+    def __str__(self) -> str:
+        return f"{self.mean:.2f} [{self.low:.2f}, {self.high:.2f}]"
 
 
 @dataclass(frozen=True)
@@ -24,9 +50,16 @@ class FewShotResult:
     task_returns: list[list[float]] = field(repr=False)
     """Each task's mean return, `[step][task]`."""
     episodes: int
+    """Episodes per task that each step adapted on."""
     has_tasks: bool
     held_out: bool
     """False where the test tasks repeat training tasks."""
+    scored: int | None = None
+    """Episodes per task and step that were scored, where those were separate ones."""
+    trials: bool = False
+    """Whether the family's results are quoted as `total`."""
+    measures: dict[str, list[list[float]]] = field(default_factory=dict, repr=False)
+    """What the family measures beside the return, by name, `[step][task]`."""
     run: dict[str, Any] = field(default_factory=dict)
     """What was evaluated, and how: algorithm, tasks, iteration, seed and rate schedule."""
     plot: Path | None = field(default=None, compare=False)
@@ -37,26 +70,53 @@ class FewShotResult:
         return len(self.task_returns[0])
 
     @property
+    def experience(self) -> list[int]:
+        """Episodes of the new task that were adapted on before each step: any method's axis."""
+        return [step * self.episodes for step in range(len(self.returns))]
+
+    @property
+    def gain(self) -> list[Estimate]:
+        """Each step's return minus the first, paired by task."""
+        first = self.task_returns[0]
+        return [
+            Estimate.of([after - before for before, after in zip(first, row, strict=True)])
+            for row in self.task_returns
+        ]
+
+    @property
+    def total(self) -> Estimate | None:
+        """The reward of a whole trial, the last step's episodes included, if that is quoted."""
+        if not self.trials:
+            return None
+        return Estimate.of([self.episodes * sum(t) for t in zip(*self.task_returns, strict=True)])
+
+    @property
     def caption(self) -> str:
         """What the means are taken over."""
         if not self.has_tasks:
-            return _counted(self.tasks * self.episodes, "episode")
+            return _counted(self.tasks * (self.scored or self.episodes), "episode")
         tasks = _counted(self.tasks, "held-out task" if self.held_out else "task")
         note = "" if self.held_out else "; as in training, with no held-out tasks"
-        return f"{tasks}, {_counted(self.episodes, 'episode')} per task and step{note}"
+        return f"{tasks}, {_counted(self.scored or self.episodes, 'episode')} per task and step{note}"
 
     def metrics(self) -> dict[str, float]:
         """Return the means under the names that the log uses."""
-        curves = {"return": self.returns, "success": self.success or []}
-        return {
+        curves = {"return": self.returns, "success": self.success or [], **self._mean_measures()}
+        means = {
             f"eval/{name}/step_{step}": value
             for name, curve in curves.items()
             for step, value in enumerate(curve)
         }
+        return means if (total := self.total) is None else means | {"eval/total": total.mean}
 
     def to_json(self) -> str:
         """Return one JSON object, without `success` where the family has none."""
-        content = {"format": FORMAT, "tasks": self.tasks, **asdict(self), "plot": None}
+        total = self.total
+        content = {"format": FORMAT, "tasks": self.tasks, **asdict(self), "plot": None} | {
+            "experience": self.experience,
+            "gain": [estimate._asdict() for estimate in self.gain],
+            "total": None if total is None else total._asdict(),
+        }
         return json.dumps({name: value for name, value in content.items() if value is not None})
 
     @classmethod
@@ -64,27 +124,40 @@ class FewShotResult:
         """Read what `to_json` wrote."""
         try:
             content = json.loads(path.read_text(encoding="utf-8"))
-            del content["tasks"]
+            content = {name: value for name, value in content.items() if name not in _DERIVED}
             if content.pop("format") <= FORMAT:
                 return cls(success=content.pop("success", None), plot=plot, **content)
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise UsageError(f"{path} is damaged. `metarl resume` writes it again.") from None
         raise UsageError(f"{path} was written by a later version of metarl.")
 
     def __str__(self) -> str:
         columns = {
             "step": [str(step) for step in range(len(self.returns))],
+            "episodes seen": [str(count) for count in self.experience],
             "return": [f"{value:.2f}" for value in self.returns],
         }
+        if len(self.returns) == 1:
+            del columns["episodes seen"]
         if self.tasks > 1:
             bounds = zip(self.low, self.high, strict=True)
             columns["95% interval"] = [f"[{low:.2f}, {high:.2f}]" for low, high in bounds]
+            if len(self.returns) > 1:
+                columns["gain, paired"] = ["", *map(str, self.gain[1:])]
+        for name, curve in self._mean_measures().items():
+            columns[name] = [f"{value:.2f}" for value in curve]
         if self.success is not None:
             columns["success"] = [f"{value:.1%}" for value in self.success]
         cells = [[header, *values] for header, values in columns.items()]
         padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-        rows = ["   ".join(row) for row in zip(*padded, strict=True)]
+        rows = ["   ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        if (total := self.total) is not None:
+            length = _counted(len(self.returns) * self.episodes, "episode")
+            rows.append(f"Total reward in {length}: {total}")
         return "\n".join([f"Mean over {self.caption}", *rows])
+
+    def _mean_measures(self) -> dict[str, list[float]]:
+        return {name: list(map(statistics.fmean, rows)) for name, rows in self.measures.items()}
 
 
 def _counted(count: int, noun: str) -> str:

@@ -23,7 +23,9 @@ class Eval(Section):
     tasks: Count = 40
     """Test tasks."""
     episodes: Count = 20
-    """Episodes per task and step."""
+    """Episodes per task that each step adapts on."""
+    scored: Count | None = None
+    """Score this many separate episodes per task and step. Default: those that it adapts on."""
     deterministic: bool = False
     """Score continuous actions without their noise. Adaptation still gets noisy episodes."""
     rate_decay: Positive = 0.5
