@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Flags, Floats, Indices, Task
-from metarl_envs.simulation import CHEETAH, Simulation
+from metarl.core.tasks import Flags, Floats, Task
+from metarl_envs.simulation import CHEETAH, TaskSimulation, balanced_directions
 
 
-class Cheetah(Simulation):
+class Cheetah(TaskSimulation):
     """A half-cheetah whose task is one number, and whose episodes never end early."""
 
     robot = CHEETAH
@@ -17,29 +17,14 @@ class Cheetah(Simulation):
     horizon = 100
     action_scale = 0.3
 
-    def open(self, slots: int, episodes: int) -> None:
-        super().open(slots, episodes)
-        self.tasks = np.zeros((slots, 1))
-
-    def reset(
-        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
-    ) -> Floats:
-        self.tasks[slots, 0] = tasks
-        return super().reset(slots, tasks, rngs)
-
 
 class CheetahDirection(Cheetah):
-    """Run a half-cheetah forwards or backwards, without being told which.
-
-    A task is +1 or -1. Each draw holds as many of one as of the other, in random order, so that
-    a meta-batch favours neither direction. If the count is odd, the spare task is a coin toss.
-    """
+    """Run a half-cheetah forwards or backwards, without being told which."""
 
     held_out = False
 
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
-        pairs = np.tile([1.0, -1.0], (count + 1) // 2)
-        return [float(direction) for direction in rng.permutation(pairs)[:count]]
+        return balanced_directions(count, rng)
 
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         return self.tasks * speed, np.zeros(speed.shape, bool)

@@ -1,4 +1,4 @@
-"""Gymnasium's planar robots, simulated as one batch on MuJoCo's threads."""
+"""Gymnasium's robots, simulated as one batch on MuJoCo's threads."""
 
 import warnings
 from abc import abstractmethod
@@ -32,25 +32,30 @@ class Robot:
     """Observed velocities are clipped to this size."""
     floor_only: bool = False
     """Whether it touches nothing but the floor, with contact settings shared by all its parts."""
+    memory: int | None = None
+    """Bytes of workspace for each simulation, if each must keep its contacts after a step."""
 
 
 CHEETAH = Robot("half_cheetah.xml", substeps=5, noise=0.1, normal_velocities=True, floor_only=True)
 HOPPER = Robot("hopper.xml", substeps=4, noise=5e-3, velocity_limit=10.0)
 WALKER = Robot("walker2d_v5.xml", substeps=4, noise=5e-3, velocity_limit=10.0)
+ANT = Robot("ant.xml", substeps=5, noise=0.1, normal_velocities=True, memory=2**19)
 
 
 class Simulation(Family):
-    """A robot that runs along x, and observes its positions other than x, then its velocities."""
+    """A robot that observes its positions, apart from where it stands, and then its velocities."""
 
     robot: Robot
     control_cost: float
     """The weight of the sum of squared controls, which is taken off every reward."""
+    unobserved: int = 1
+    """How many leading positions the observation leaves out."""
 
     def __init__(self) -> None:
-        self._model = _load_model(self.robot)
-        self._seconds = self._model.opt.timestep * self.robot.substeps
-        features = self._model.nq - 1 + self._model.nv
-        low, high = self._model.actuator_ctrlrange.astype(np.float32).T
+        self.model = _load_model(self.robot)
+        self._seconds = self.model.opt.timestep * self.robot.substeps
+        features = self.model.nq - self.unobserved + self.model.nv
+        low, high = self.model.actuator_ctrlrange.astype(np.float32).T
         self.observation_space = spaces.Box(-np.inf, np.inf, (features,), np.float64)
         self.action_space = spaces.Box(low, high, dtype=np.float32)
 
@@ -61,23 +66,26 @@ class Simulation(Family):
         The state after the step is in `positions` and `velocities`, `[slot, episode, joint]`.
         """
 
+    def progress(self, speed: Floats) -> Floats:
+        """Return the speed that counts as progress, for a family with that measure."""
+        return speed
+
     def open(self, slots: int, episodes: int) -> None:
         import torch
 
         threads = min(torch.get_num_threads(), slots * episodes)
-        self._batch = _import_mujoco().batch.Batch(self._model, slots * episodes, threads)
+        persistent = self.robot.memory is not None
+        self._batch = import_mujoco().batch.Batch(self.model, slots * episodes, threads, persistent)
         # Live views of the simulations' states.
         self.positions: Floats = self._batch.bind("qpos").reshape(slots, episodes, -1)
         self.velocities: Floats = self._batch.bind("qvel").reshape(slots, episodes, -1)
         self._controls: Floats = self._batch.bind("ctrl").reshape(slots, episodes, -1)
-        self._x = self.positions[..., 0]
+        self._place = self.positions[..., 0]
 
     def reset(
         self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
     ) -> Floats:
-        chosen = np.zeros(self._x.shape, bool)
-        chosen[slots] = True
-        self._batch.reset(chosen.ravel(), stage=0)
+        self._batch.reset(self._simulations(slots), stage=0)
         noise = self.robot.noise
         for slot, rng in zip(slots, rngs, strict=True):
             positions, velocities = self.positions[slot], self.velocities[slot]
@@ -89,39 +97,77 @@ class Simulation(Family):
         return self._observe()[slots]
 
     def step(self, actions: Floats, active: Flags) -> Outcome:
-        before = self._x.copy()
+        before = self._place.copy()
         self._controls[...] = actions
+        self._advance(active)
+        speed = (self._place - before) / self._seconds
+        rewards, terminated = self.score(speed)
+        rewards = rewards - self.control_cost * np.vecdot(self._controls, self._controls)
+        metres = self.progress(speed)[..., None] * self._seconds if self.measures else None
+        return Outcome(self._observe(), rewards, terminated, measures=metres)
+
+    def close(self) -> None:
+        # The views keep the batch and its threads alive.
+        for name in ("_batch", "positions", "velocities", "_controls", "_place"):
+            vars(self).pop(name, None)
+
+    def _simulations(self, slots: Indices) -> Flags:
+        """Return the mask of the batch's simulations that belong to `slots`."""
+        chosen = np.zeros(self.positions.shape[:2], bool)
+        chosen[slots] = True
+        return chosen.ravel()
+
+    def _advance(self, active: Flags) -> None:
         everyone = np.count_nonzero(active) == active.size
         self._batch.step(None if everyone else active.ravel(), self.robot.substeps)
         if np.count_nonzero(self._batch.warning):
             raise self._instability()
-        rewards, terminated = self.score((self._x - before) / self._seconds)
-        effort = np.vecdot(self._controls, self._controls)
-        return Outcome(self._observe(), rewards - self.control_cost * effort, terminated)
-
-    def close(self) -> None:
-        # The views keep the batch and its threads alive.
-        for name in ("_batch", "positions", "velocities", "_controls", "_x"):
-            vars(self).pop(name, None)
 
     def _observe(self) -> Floats:
         velocities = self.velocities
         if (limit := self.robot.velocity_limit) is not None:
             velocities = np.minimum(np.maximum(velocities, -limit), limit)
-        return np.concatenate((self.positions[..., 1:], velocities), axis=-1)
+        return np.concatenate((self.positions[..., self.unobserved :], velocities), axis=-1)
 
     def _instability(self) -> RunError:
         """Describe the first warning. MuJoCo itself only restarts the simulation and goes on."""
         simulation, kind = np.argwhere(self._batch.warning[..., 1])[0]
-        text = _import_mujoco().mju_warningText(kind, self._batch.warning[simulation, kind, 0])
+        text = import_mujoco().mju_warningText(kind, self._batch.warning[simulation, kind, 0])
         return RunError(f"The simulation of {self.robot.file} broke down. MuJoCo says: {text}")
+
+
+class TaskSimulation(Simulation):
+    """A robot whose reward depends on its task, which is a number or a flat array."""
+
+    task_size: int = 1
+
+    def open(self, slots: int, episodes: int) -> None:
+        super().open(slots, episodes)
+        self.tasks = np.zeros((slots, self.task_size))
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        self.tasks[slots] = np.reshape(tasks, (len(slots), self.task_size))
+        return super().reset(slots, tasks, rngs)
+
+
+def balanced_directions(count: int, rng: np.random.Generator) -> list[float]:
+    """Return as many +1 as -1, in random order, so that a meta-batch favours neither.
+
+    If the count is odd, the spare one is a coin toss.
+    """
+    pairs = np.tile([1.0, -1.0], (count + 1) // 2)
+    return rng.permutation(pairs)[:count].tolist()
 
 
 def _load_model(robot: Robot) -> Any:
     # Unlike `MjModel.from_xml_path`, this reports through Python's warnings and writes no log file.
-    spec = _import_mujoco().MjSpec.from_file(str(_MODELS / robot.file))
+    spec = import_mujoco().MjSpec.from_file(str(_MODELS / robot.file))
     if robot.floor_only:
         _skip_contact_search(spec)
+    if robot.memory is not None:
+        spec.memory = robot.memory
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*'settotalmass' is deprecated")
         return spec.compile()
@@ -146,10 +192,10 @@ def _skip_contact_search(spec: Any) -> None:
     for geom in spec.geoms:
         geom.contype = geom.conaffinity = 0
     for stage in ("ISLAND", "MIDPHASE", "SENSOR", "EQUALITY", "FRICTIONLOSS"):
-        spec.option.disableflags |= int(getattr(_import_mujoco().mjtDisableBit, f"mjDSBL_{stage}"))
+        spec.option.disableflags |= int(getattr(import_mujoco().mjtDisableBit, f"mjDSBL_{stage}"))
 
 
-def _import_mujoco() -> Any:
+def import_mujoco() -> Any:
     try:
         import mujoco.batch
     except ImportError as error:
