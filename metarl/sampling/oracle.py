@@ -1,0 +1,75 @@
+"""Any family with its task in plain sight: the reference that adaptation tries to match."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+from torch.utils._pytree import tree_leaves
+
+from metarl.core.errors import UsageError
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.sampling.guard import reported
+
+
+def task_numbers(tasks: Sequence[Task]) -> Floats | None:
+    """Return `[task, number]`, or None unless the tasks are equally many finite numbers."""
+    try:
+        rows = [np.hstack([np.ravel(leaf) for leaf in tree_leaves(task)]) for task in tasks]
+        numbers = np.array(rows, float)
+    except (TypeError, ValueError):
+        return None
+    return numbers if np.isfinite(numbers).all() else None
+
+
+class Oracle(Family):
+    """`family`, with the numbers of the task after each observation."""
+
+    def __init__(self, family: Family) -> None:
+        if not family.has_tasks:
+            raise UsageError("This environment has no task for an oracle to see. Leave out oracle.")
+        self._family = family
+        with reported("The environment's sample_tasks"):
+            (self._example,) = family.sample_tasks(1, Seed(0).rng())
+        self._width = self._numbers([]).shape[1]
+        shown = spaces.Box(-np.inf, np.inf, (self._width,), np.float64)
+        self.observation_space = spaces.Tuple([family.observation_space, shown])
+        self.action_space, self.action_scale = family.action_space, family.action_scale
+        self.horizon, self.finite_horizon = family.horizon, family.finite_horizon
+        self.held_out, self.measures, self.trials = family.held_out, family.measures, family.trials
+
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        return self._family.sample_tasks(count, rng)
+
+    def sample_test_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        return self._family.sample_test_tasks(count, rng)
+
+    def open(self, slots: int, episodes: int) -> None:
+        self._family.open(slots, episodes)
+        self._shown = np.zeros((slots, episodes, self._width))
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        self._shown[slots] = self._numbers(tasks)[:, None]
+        return np.concatenate([self._family.reset(slots, tasks, rngs), self._shown[slots]], -1)
+
+    def step(self, actions: Floats, active: Flags) -> Outcome:
+        outcome = self._family.step(actions, active)
+        observations = np.concatenate([outcome.observations, self._shown], -1)
+        return outcome._replace(observations=observations)
+
+    def shaped(self) -> Family:
+        shaped = self._family.shaped()
+        return self if shaped is self._family else Oracle(shaped)
+
+    def close(self) -> None:
+        self._family.close()
+
+    def _numbers(self, tasks: Sequence[Task]) -> Floats:
+        if (numbers := task_numbers([self._example, *tasks])) is None:
+            raise UsageError(
+                f"Tasks such as {self._example!r} are not equally many numbers, so an oracle "
+                "cannot see them. Have sample_tasks give numbers, or arrays or dicts of them."
+            )
+        return numbers[1:] if len(tasks) else numbers
