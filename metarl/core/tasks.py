@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 Task = Any
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
+Pixels = NDArray[np.uint8]
 
 
 class Outcome(NamedTuple):
@@ -29,6 +33,16 @@ class Outcome(NamedTuple):
     success: Flags | None = None
     measures: Floats | None = None
     """`[slot, episode, measure]`: this step's share of each of the family's `measures`."""
+
+
+class Episode(NamedTuple):
+    """One episode, as the environment saw it."""
+
+    observations: Floats
+    """`[time + 1, feature]`"""
+    actions: Floats
+    """`[time, column]`"""
+    rewards: Floats
 
 
 class Family(ABC):
@@ -56,6 +70,8 @@ class Family(ABC):
     """Whether results are quoted as the total reward of all episodes in a task, as for bandits."""
     measures: tuple[str, ...] = ()
     """Names of quantities that are summed over an episode and logged beside the return."""
+    frame_rate: float = 10.0
+    """Steps in a second of video."""
 
     @abstractmethod
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
@@ -89,6 +105,14 @@ class Family(ABC):
     def shaped(self) -> "Family":
         """Return the family that experts train on: the same tasks, perhaps with denser rewards."""
         return self
+
+    def frame(self) -> Pixels | None:
+        """Return the first environment as it looks now, `[height, width, RGB]`, if it can tell."""
+        return None
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        """Draw a task and some of its episodes. A family that has frames needs no drawing."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Release the environments."""
