@@ -1,13 +1,13 @@
 """How an off-policy agent acts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from metarl.algorithms.actor_critic import ActorCritic
-from metarl.core.protocols import Decision, Params
+from metarl.core.protocols import Decision, Params, members_for
 from metarl.nets.distributions import Gaussian
 
 
@@ -43,3 +43,7 @@ class Explorer:
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
         return actions.new_zeros(actions.shape[:-1])
+
+    def for_tasks(self, part: range, total: int) -> "Explorer":
+        params = None if self.params is None else members_for(self.params, part, total)
+        return replace(self, params=params)

@@ -78,6 +78,16 @@ class Actor(Protocol):
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor: ...
 
+    def for_tasks(self, part: range, total: int) -> "Actor":
+        """Return the actor of `part` of a batch's `total` tasks. It is pickled for a worker."""
+
+
+def members_for(values: Tensor, part: range, total: int) -> Tensor:
+    """Return the rows that serve `part` of `total` tasks, of which each row has an equal run."""
+    if len(values) == 1:
+        return values
+    return values[[task * len(values) // total for task in part]]
+
 
 State = TypeVar("State")
 

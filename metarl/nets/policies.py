@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metarl.core.protocols import Decision, Distribution, Params
+from metarl.core.protocols import Decision, Distribution, Params, members_for
 from metarl.core.rollouts import Rollouts
 from metarl.nets.heads import Head
 from metarl.nets.mlp import MLP
@@ -117,6 +117,10 @@ class PolicyActor:
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
         return self.policy.unpack(behaviour).log_prob(actions)
+
+    def for_tasks(self, part: range, total: int) -> "PolicyActor":
+        params = torch.cat([self.cell, self.body, self.head], 1)
+        return PolicyActor(self.policy, members_for(params, part, total), self.see)
 
     def _by_member(self, values: Tensor) -> Tensor:
         return values.reshape(self.body.size(0), -1, values.size(-1)).to(self.body.dtype)
