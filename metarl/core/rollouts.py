@@ -1,13 +1,13 @@
 """The one record of experience: dense tensors of shape `[task, episode, time, ...]`."""
 
 import copy
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 MIN_SAMPLE = 128
@@ -109,6 +109,22 @@ class Rollouts:
         """Return all rows as one task's, or as those of `members` equal runs of the tasks."""
         return self.map(lambda values: values.flatten(0, 1).unflatten(0, (members, -1)))
 
+    @staticmethod
+    def joined(parts: Sequence["Rollouts"]) -> "Rollouts":
+        """Return the tasks of all `parts` in turn. A field that some lack is zero there."""
+        shapes = [part.mask.shape for part in parts]
+        tasks, length = sum(shape[0] for shape in shapes), max(shape[2] for shape in shapes)
+        whole: dict[str, Tensor] = {}
+        first = 0
+        for part in parts:
+            for name, values in part._tensors().items():
+                if name not in whole:
+                    time = 1 if name == "memory" else length
+                    whole[name] = values.new_zeros(tasks, values.size(1), time, *values.shape[3:])
+                whole[name][first : first + len(values), :, : values.size(2)] = values
+            first += len(part.mask)
+        return parts[0].replace(**whole)
+
     def packed(self) -> Self:
         """Return a row for each step, padding last and trimmed, so that rows make minibatches.
 
@@ -122,18 +138,30 @@ class Rollouts:
         return self._steps_at(padding.argsort(dim=1, stable=True)[:, : self._most_steps()])
 
     def sample(self, fraction: float, rng: np.random.Generator, whole_rows: bool = False) -> Self:
-        """Return a random `fraction` of each task's steps, or of its rows if order matters."""
-        _, rows, length = self.mask.shape
-        most = self._most_steps()
-        wanted = max(math.ceil(fraction * most), MIN_SAMPLE)
-        if wanted >= most:
+        """Return a random `fraction` of each task's steps, or of its rows if order matters.
+
+        A task's sample depends neither on the other tasks nor on the padding, so it is the same
+        however tasks are split among chunks or workers.
+        """
+        (rng,), mask = rng.spawn(1), self.mask.numpy(force=True)
+        tasks, rows, length = mask.shape
+        steps = mask.sum((1, 2))[:, None]
+        wanted = np.maximum(np.ceil(fraction * steps), MIN_SAMPLE)
+        if (wanted >= steps).all():
             return self
         if whole_rows or self.memory is not None:
-            chosen = rng.permutation(rows)[: math.ceil(rows * wanted / most)]
-            return self.episodes(torch.as_tensor(chosen, device=self.mask.device))
-        keys = rng.random(rows * length) + ~self.mask.flatten(1).cpu().numpy()
-        order = np.argpartition(keys, wanted, axis=1)[:, :wanted]
-        return self._steps_at(torch.as_tensor(np.sort(order), device=self.mask.device))
+            kept = np.arange(rows) < rows * wanted / np.maximum(steps, 1)
+            most = kept.sum(1).max()
+            chosen = self.episodes(self._on_device(rng.permutation(rows)[:most]))
+            return replace(chosen, mask=chosen.mask & self._on_device(kept[:, :most, None]))
+        order = rng.random((length, rows)).T.argsort(axis=None)
+        real, kept = mask.reshape(tasks, -1)[:, order], np.empty((tasks, rows * length), bool)
+        kept[:, order] = real & (real.cumsum(1) <= wanted)
+        # Constructing it anew zeroes the steps that were not chosen.
+        return replace(self.replace(mask=self._on_device(kept).view_as(self.mask)).packed())
+
+    def _on_device(self, values: NDArray[Any]) -> Tensor:
+        return torch.as_tensor(values, device=self.mask.device)
 
     def _most_steps(self) -> int:
         return int(self.mask.flatten(1).sum(1).max())

@@ -1,5 +1,6 @@
 """Bounded memory: the same problem, worked through a part at a time."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,15 +49,48 @@ class InChunks:
         return self.step(chunked(problem, self.limit), params, state, rng)
 
 
+class Shares:
+    """Losses are means, so a whole's values are the weighted sums of its parts'."""
+
+    def __init__(self, weights: Tensor) -> None:
+        """`weights` is each part's `Problem.weight`, `[part, member]`."""
+        self.shares = weights.double() / weights.sum(0).clamp(1)
+
+    def mean(self, vectors: Sequence[Tensor]) -> Tensor:
+        return (torch.stack(list(vectors)) * self.shares.to(vectors[0]).unsqueeze(2)).sum(0)
+
+    def merge(self, results: Sequence[Scores]) -> Scores:
+        def merged(name: str, values: list[Tensor]) -> Tensor:
+            return combine(name, torch.stack(values), self.shares.to(values[0]))
+
+        return Scores(
+            merged("loss", [result.loss for result in results]),
+            merged("kl", [result.kl for result in results]),
+            {name: merged(name, [r.metrics[name] for r in results]) for name in results[0].metrics},
+        )
+
+
+@torch.no_grad()
+def settled(result: Evaluation) -> Scores:
+    """Return an evaluation's values, without its graph."""
+    return Scores(result.loss.detach(), result.kl.detach(), result.metrics)
+
+
+def lend(rng: np.random.Generator) -> np.random.Generator:
+    """Return `rng` as it is now, and move it on. Given copies, parts sample as the whole would."""
+    start = copy.deepcopy(rng)
+    rng.spawn(1)
+    return start
+
+
 class _Chunked(Problem):
-    """Losses are means, so the whole is the weighted sum of its parts. Use `gradient` for
-    derivatives: `evaluate` keeps no graph."""
+    """Use `gradient` for derivatives: `evaluate` keeps no graph."""
 
     def __init__(self, whole: Problem, limit: int) -> None:
         self.whole, self.limit = whole, limit
         runs = split(whole.units, whole.samples, limit, whole.weight.device)
         self.parts = [whole.subset(run) for run in runs]
-        self.shares = torch.stack([p.weight for p in self.parts]).double() / whole.weight.clamp(1)
+        self.shares = Shares(torch.stack([part.weight for part in self.parts]))
 
     @property
     def units(self) -> int:
@@ -75,44 +109,26 @@ class _Chunked(Problem):
 
     def evaluate(self, params: Params) -> Evaluation:
         with torch.no_grad():
-            return self._merge([_values(part.evaluate(params)) for part in self.parts])
+            return self.shares.merge([settled(part.evaluate(params)) for part in self.parts])
 
     def gradient(self, params: Params, penalty: Tensor | None = None) -> tuple[Evaluation, Tensor]:
         results, gradients = [], []
         for part in self.parts:
             result, gradient = part.gradient(params, penalty)
-            results.append(_values(result))
+            results.append(settled(result))
             gradients.append(gradient)
-        return self._merge(results), self._mean(gradients)
+        return self.shares.merge(results), self.shares.mean(gradients)
 
     def curvature(self, params: Params, fraction: float, rng: np.random.Generator) -> LinearMap:
-        seeds = rng.integers(2**63, size=len(self.parts))
+        start = lend(rng)
 
         def build(index: int) -> LinearMap:
-            return self.parts[index].curvature(
-                params, fraction, np.random.default_rng(seeds[index])
-            )
+            return self.parts[index].curvature(params, fraction, copy.deepcopy(start))
 
         # Keep as many graphs as fit in the limit; build the others again for each product.
         fitting = int(len(self.parts) * self.limit / (fraction * self.samples))
         kept = [build(index) for index in range(min(fitting, len(self.parts)))]
         rest = range(len(kept), len(self.parts))
-        return lambda v: self._mean([f(v) for f in kept] + [build(index)(v) for index in rest])
-
-    def _mean(self, vectors: Sequence[Tensor]) -> Tensor:
-        return (torch.stack(list(vectors)) * self.shares.to(vectors[0]).unsqueeze(2)).sum(0)
-
-    def _merge(self, results: Sequence[Scores]) -> Scores:
-        def merged(name: str, values: list[Tensor]) -> Tensor:
-            return combine(name, torch.stack(values), self.shares.to(values[0]))
-
-        return Scores(
-            merged("loss", [result.loss for result in results]),
-            merged("kl", [result.kl for result in results]),
-            {name: merged(name, [r.metrics[name] for r in results]) for name in results[0].metrics},
+        return lambda v: self.shares.mean(
+            [f(v) for f in kept] + [build(index)(v) for index in rest]
         )
-
-
-@torch.no_grad()
-def _values(result: Evaluation) -> Scores:
-    return Scores(result.loss.detach(), result.kl.detach(), result.metrics)
