@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import shlex
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -21,13 +20,14 @@ from metarl.recipes.settings import Settings
 from metarl.run.checkpoint import Checkpoint
 from metarl.run.few_shot import Evaluator
 from metarl.run.folder import RunFolder, write_text
-from metarl.run.interrupts import Interrupted
+from metarl.run.interrupts import resumable
 from metarl.run.metrics_log import MetricsLog
 from metarl.run.progress import show_progress
 from metarl.run.result import FewShotResult
 from metarl.run.tensorboard_tracker import TensorBoardTracker, require_tensorboard
 from metarl.run.trainer import Tracker, Trainer
 from metarl.run.wandb_tracker import WandbTracker
+from metarl.sampling.oracle import Oracle
 
 _log = logging.getLogger(__name__)
 
@@ -87,12 +87,8 @@ class Job:
 
     def train(self, folder: RunFolder, progress: bool) -> None:
         """Train in a locked folder up to `settings.iterations`, then evaluate."""
-        try:
+        with resumable(folder):
             self._train(folder, progress)
-        except KeyboardInterrupt as interrupt:
-            stop = interrupt if isinstance(interrupt, Interrupted) else Interrupted("Stopped.")
-            hint = f"Continue with: metarl resume {shlex.quote(str(folder.path))}"
-            raise Interrupted(f"{stop} {hint}", stop.signal_number) from None
 
     def evaluate(self) -> FewShotResult:
         """Measure adaptation from the learner's current parameters."""
@@ -131,10 +127,10 @@ class Job:
             evaluate_every=settings.eval.every,
             evaluate=lambda: self.evaluate().metrics(),
         )
-        if not folder.checkpoint.exists():
+        write_text(folder.config, config_file.dumps(settings))
+        if not folder.started:
             folder.record_versions()
             trainer.save()
-        write_text(folder.config, config_file.dumps(settings))
         MetricsLog(folder.metrics).truncate(self._iteration)
         if self._iteration < total:
             folder.evaluation.unlink(missing_ok=True)
@@ -191,7 +187,7 @@ class Job:
     def _open_family(self) -> Family:
         family = open_family(self._source, Seed(self.settings.seed).child("construction"))
         self._resources.callback(family.close)
-        return family
+        return Oracle(family) if self.settings.oracle else family
 
 
 def _env_steps(folder: RunFolder) -> int:

@@ -17,7 +17,8 @@ from metarl.recipes.settings.off_policy import OffPolicy, Replay
 from metarl.recipes.settings.pearl import Pearl
 from metarl.recipes.settings.rl2 import Rl2
 from metarl.recipes.settings.running import Checkpoint, Eval, Wandb
-from metarl.recipes.settings.section import Count, CountOrZero, Section
+from metarl.recipes.settings.section import CountOrZero, Section
+from metarl.recipes.settings.worker import Worker
 
 
 class Settings(Section):
@@ -29,10 +30,19 @@ class Settings(Section):
     """A family's name, a Gymnasium id, `file.py:Name` or `module:Name`."""
     seed: CountOrZero = 0
     """The root of every random stream."""
-    iterations: Count = 100
-    """Iterations to train for."""
+    iterations: CountOrZero = 100
+    """Iterations to train for; 0 evaluates the random initialisation."""
+    oracle: bool = False
+    """Show the policy its task: the task's numbers follow each observation."""
+    label: str | None = None
+    """What `metarl plot` calls the run and its other seeds. Default: the settings that differ."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where networks run."""
+    workers: CountOrZero = 0
+    """Processes that sample, each with whole tasks; 0 samples in this one. With `ray`, 0 is one
+    for each free CPU of the cluster."""
+    ray: str | None = None
+    """Run the workers on the Ray cluster at this HOST:PORT. None is ever started or looked for."""
     tensorboard: bool = False
     """Also log to TensorBoard, in the run folder."""
     batch: Batch = Batch()
@@ -48,6 +58,7 @@ class Settings(Section):
     gmps: Gmps = Gmps()
     rl2: Rl2 = Rl2()
     pearl: Pearl = Pearl()
+    worker: Worker = Worker()
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()
