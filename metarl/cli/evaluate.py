@@ -23,7 +23,9 @@ class Arguments(Section):
     tasks: Count | None = None
     """Test tasks."""
     episodes: Count | None = None
-    """Episodes per task and step."""
+    """Episodes per task that each step adapts on."""
+    scored: Count | None = None
+    """Score this many separate episodes per task and step."""
     seed: CountOrZero | None = None
     """Seed of the test tasks and their episodes."""
     rate_decay: Positive | None = None

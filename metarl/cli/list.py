@@ -11,7 +11,11 @@ from metarl.recipes.catalogue import algorithms
 from metarl.recipes.families import describe_families
 from metarl.recipes.settings.section import Section
 
-_KINDS = {"meta": "Meta-learners", "base": "Base algorithms"}
+_KINDS = {
+    "meta": "Meta-learners that adapt by an inner optimizer",
+    "context": "Meta-learners that adapt by reading their episodes",
+    "base": "Base algorithms",
+}
 
 
 class Arguments(Section):

@@ -108,7 +108,8 @@ def resume(
         from metarl.recipes.job import Job
 
         job = Job(settings, source, resources)
-        if (done := job.restore(folder)) > settings.iterations:
+        done = job.restore(folder) if folder.started else 0
+        if done > settings.iterations:
             raise UsageError(
                 f"{folder.path} is already at iteration {done}. `iterations` is the total, so "
                 f"it must be at least {done}, not {settings.iterations}."
@@ -125,6 +126,7 @@ def evaluate(
     steps: int | None = None,
     tasks: int | None = None,
     episodes: int | None = None,
+    scored: int | None = None,
     seed: int | None = None,
     rate_decay: float | None = None,
     rate_floor: float | None = None,
@@ -139,6 +141,7 @@ def evaluate(
         "eval.steps": steps,
         "eval.tasks": tasks,
         "eval.episodes": episodes,
+        "eval.scored": scored,
         "eval.rate_decay": rate_decay,
         "eval.rate_floor": rate_floor,
     }

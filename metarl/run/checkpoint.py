@@ -1,5 +1,6 @@
-"""Checkpoints: written atomically, and read without executing anything in them."""
+"""Checkpoints: written atomically, kept two deep, and read without executing anything in them."""
 
+import logging
 import zipfile
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any
 
 import torch
 
-from metarl.core.errors import RunError, UsageError
-from metarl.run.folder import replacing
+from metarl.core.errors import UsageError
+from metarl.run.folder import previous, replacing
 
 FORMAT = 1
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,35 +26,50 @@ class Checkpoint:
     learner: dict[str, Any]
 
     def save(self, path: Path) -> None:
-        """Replace the checkpoint at `path`, which stays as it was if writing fails."""
-        try:
-            with replacing(path) as file:
+        """Replace the checkpoint at `path`, which becomes the previous one unless it is damaged.
+
+        Both stay as they were if writing fails.
+        """
+        with replacing(path, keep_previous=_read(path, "meta") is not None) as file:
+            try:
                 torch.save({"format": FORMAT, **vars(self)}, file)
-        except (OSError, RuntimeError) as error:
-            # When a write fails, torch's archive raises again as it closes, and hides the cause.
-            cause = error.__context__ if isinstance(error.__context__, OSError) else error
-            raise RunError(
-                f"Cannot save {path}: {cause}. Any earlier checkpoint is intact."
-            ) from None
+            except RuntimeError as error:
+                # When a write fails, torch's archive raises again as it closes, hiding the cause.
+                raise error.__context__ or error from None
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        """Read a checkpoint onto the CPU."""
-        damaged = f"{path} is damaged, or not a metarl checkpoint. Restore it, or train again."
-        if not path.is_file():
-            raise UsageError(f"{path} is missing. Restore it, or train again.")
-        try:
-            with zipfile.ZipFile(path) as archive:  # torch does not verify its own checksums
-                if (name := archive.testzip()) is not None:
-                    raise zipfile.BadZipFile(name)
-            content = torch.load(path, map_location="cpu", weights_only=True)
-            if content["format"] <= FORMAT:
-                return cls(**{field.name: content[field.name] for field in fields(cls)})
-        except PermissionError as error:
-            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-        except Exception as error:
-            raise UsageError(damaged) from error
-        raise UsageError(
-            f"{path} has format {content['format']}, and this version of metarl reads format "
-            f"{FORMAT}. Use the version that wrote it, or a later one."
+        """Read the checkpoint at `path` onto the CPU, or else the previous one, with a warning."""
+        if (newest := _read(path, "cpu")) is not None:
+            return newest
+        fault = "is damaged, or not a metarl checkpoint" if path.exists() else "is missing"
+        if (older := _read(previous(path), "cpu")) is None:
+            raise UsageError(
+                f"{path} {fault}, and there is no whole {previous(path).name}. "
+                "Restore one of them, or train again."
+            )
+        _log.warning(
+            "%s %s. Using %s, from iteration %d.", path, fault, previous(path).name, older.iteration
         )
+        return older
+
+
+def _read(path: Path, device: str) -> Checkpoint | None:
+    """Return `None` for a file that is missing or damaged. The "meta" device takes no memory."""
+    try:
+        with path.open("rb") as file:
+            with zipfile.ZipFile(file) as archive:  # torch does not verify its own checksums
+                if archive.testzip() is not None:
+                    return None
+            file.seek(0)
+            content = torch.load(file, map_location=device, weights_only=True)
+        if content["format"] <= FORMAT:
+            return Checkpoint(**{field.name: content[field.name] for field in fields(Checkpoint)})
+    except PermissionError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception:  # zipfile and torch have many ways to fail on a damaged file
+        return None
+    raise UsageError(
+        f"{path} has format {content['format']}, and this version of metarl reads format "
+        f"{FORMAT}. Use the version that wrote it, or a later one."
+    )

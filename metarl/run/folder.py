@@ -14,9 +14,16 @@ from typing import BinaryIO
 
 import filelock
 
-from metarl.core.errors import UsageError
+from metarl.core.errors import RunError, UsageError
 
 _LOCK = ".lock"
+
+
+class WriteError(OSError, RunError):
+    """A file could not be written, as on a full disk."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}."
 
 
 class RunFolder:
@@ -38,7 +45,11 @@ class RunFolder:
         """Return the folder of an earlier run."""
         folder = cls(path)
         if not os.path.isfile(folder.config):
-            why = f"it has no {folder.config.name}" if os.path.exists(path) else "it does not exist"
+            why = f"it has no {folder.config.name}"
+            if not os.path.exists(folder.path):
+                why = "it does not exist"
+            elif os.path.exists(folder.path / _LOCK) and not folder.started:
+                why = "training stopped before it wrote anything. Train again, with the same --out"
             raise UsageError(f"{path} is not a run folder: {why}.")
         return folder
 
@@ -58,11 +69,18 @@ class RunFolder:
                 break
         return cls(path)
 
+    @property
+    def started(self) -> bool:
+        """Whether training got as far as its first checkpoint."""
+        saved = self.checkpoint.exists() or previous(self.checkpoint).exists()
+        return saved or (self.metrics.exists() and self.metrics.stat().st_size > 0)
+
     def require_empty(self) -> None:
-        """Refuse a path that holds anything."""
+        """Refuse a path that holds anything, but for what a kill before the settings leaves."""
+        leftovers = (self._root / _LOCK, _partial(self.config))
         with _writable(self.path):
             if self._root.exists() and (
-                not self._root.is_dir() or any(p.name != _LOCK for p in self._root.iterdir())
+                not self._root.is_dir() or any(p not in leftovers for p in self._root.iterdir())
             ):
                 hint = ", or continue that run with `metarl resume`" if self.config.exists() else ""
                 raise UsageError(
@@ -98,24 +116,45 @@ class RunFolder:
         write_text(self.versions, json.dumps(versions, indent=2) + "\n")
 
 
+def previous(path: Path) -> Path:
+    """Return where the version before `path` is kept."""
+    return path.with_suffix(f".previous{path.suffix}")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in a failure to write it."""
     try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+@contextmanager
+def replacing(path: Path, keep_previous: bool = False) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` once it is whole and on disk."""
+    partial = _partial(path)
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_previous:
+                path.replace(previous(path))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
     """Replace a text file atomically."""
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
 
 
 @contextmanager

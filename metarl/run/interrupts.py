@@ -1,12 +1,17 @@
-"""Ctrl-C and SIGTERM, put off until the iteration is over."""
+"""What stops a run: Ctrl-C and SIGTERM, put off until the iteration is over, and a full disk."""
 
+import errno
 import os
+import shlex
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType
+
+from metarl.core.errors import RunError
+from metarl.run.folder import RunFolder, WriteError
 
 _NOTICE = b"\nFinishing this iteration and saving. Press Ctrl-C again to stop at once.\n"
 
@@ -24,6 +29,28 @@ class StopRequest:
     """The signal that has arrived, if any."""
 
     signal_number: int | None = None
+
+
+@contextmanager
+def resumable(folder: RunFolder) -> Iterator[None]:
+    """Add the way on to a signal's message, and to that of a failed write."""
+
+    def way_on() -> str:
+        if not folder.config.exists():
+            return "Nothing was saved, so train again, with the same --out."
+        return f"Continue with: metarl resume {shlex.quote(str(folder.path))}"
+
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        stop = interrupt if isinstance(interrupt, Interrupted) else Interrupted("Stopped.")
+        raise Interrupted(f"{stop} {way_on()}", stop.signal_number) from None
+    except WriteError as error:
+        raise RunError(f"{error} {way_on()}") from None
+    except OSError as error:  # a tracker's own files
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise RunError(f"Cannot write in {folder.path}: {error.strerror}. {way_on()}") from None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from metarl.core.errors import UsageError
-from metarl.run.folder import write_text
+from metarl.run.folder import write_text, writing
 
 _COUNTS = ("iteration", "env_steps")
 
@@ -22,12 +22,12 @@ class MetricsLog:
         """Add one iteration."""
         line = {name: float(v) if math.isfinite(v) else None for name, v in metrics.items()}
         line |= {name: int(metrics[name]) for name in _COUNTS}
-        with self.path.open("a", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
 
     def sync(self) -> None:
         """Put the log on disk, so that no checkpoint gets there ahead of its lines."""
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             os.fsync(file.fileno())
 
     def read(self) -> list[dict[str, float]]:

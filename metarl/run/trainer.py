@@ -38,6 +38,7 @@ class Trainer:
         """Train up to iteration `total`. A signal raises `Interrupted`, after a checkpoint."""
         log = MetricsLog(self.folder.metrics)
         log.truncate(self.iteration)
+        first = self.iteration
         with deferred_signals() as stop:
             while self.iteration < total and stop.signal_number is None:
                 metrics = self._iterate()
@@ -46,7 +47,7 @@ class Trainer:
                     self.save()
                 for listener in listeners:
                     listener(metrics)
-            if self.iteration % self.checkpoint_every != 0:
+            if self.iteration > first and self.iteration % self.checkpoint_every != 0:
                 self.save()
         if stop.signal_number is not None:
             message = f"Stopped and saved at iteration {self.iteration} of {total}."

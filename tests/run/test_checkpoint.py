@@ -1,5 +1,5 @@
-import errno
-import os
+import pathlib
+import resource
 
 import pytest
 import torch
@@ -21,45 +21,85 @@ def test_plain_torch_reads_it_without_executing_anything(path):
     assert content == {"format": FORMAT, "algorithm": "maml", "tasks": "navigation", "iteration": 3}
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda data: b"",
-        lambda data: data[: len(data) // 2],
-        lambda data: data[:20_000] + bytes([data[20_000] ^ 1]) + data[20_001:],
-    ],
-    ids=["empty", "cut", "one bit of a tensor"],
-)
-def test_damage_is_refused(path, damage):
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(UsageError, match="damaged"):
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "empty": lambda path: path.write_bytes(b""),
+    "cut": lambda path: path.write_bytes(path.read_bytes()[:20_000]),
+    "one bit of a tensor": lambda path: flip(path, 20_000),
+    "another program's": lambda path: torch.save({"weights": torch.ones(3)}, path),
+}
+
+
+def flip(path, index):
+    data = bytearray(path.read_bytes())
+    data[index] ^= 1
+    path.write_bytes(data)
+
+
+def save(path, iteration):
+    Checkpoint("maml", "navigation", iteration, {"params": torch.arange(10_000.0)}).save(path)
+
+
+def kept(path):
+    """Return the iteration in every file of the folder."""
+    return {p.name: torch.load(p, weights_only=True)["iteration"] for p in path.parent.iterdir()}
+
+
+def test_the_last_two_are_kept(path, caplog):
+    save(path, 4)
+    save(path, 5)
+    assert kept(path) == {"checkpoint.pt": 5, "checkpoint.previous.pt": 4}
+    assert (Checkpoint.load(path).iteration, caplog.text) == (5, "")
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_the_only_one_is_refused(path, damage):
+    DAMAGE[damage](path)
+    with pytest.raises(UsageError, match="is missing" if damage == "missing" else "is damaged"):
         Checkpoint.load(path)
 
 
-def test_a_newer_format_is_refused(path):
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_the_previous_one_stands_in_and_is_not_replaced_by_the_damaged(path, damage, caplog):
+    save(path, 4)
+    DAMAGE[damage](path)
+    assert Checkpoint.load(path).iteration == 3
+    assert "Using checkpoint.previous.pt, from iteration 3" in caplog.text
+    save(path, 5)
+    assert kept(path) == {"checkpoint.pt": 5, "checkpoint.previous.pt": 3}
+
+
+def test_a_newer_format_is_refused_and_not_passed_over(path):
+    save(path, 4)
     torch.save({"format": FORMAT + 1}, path)
     with pytest.raises(UsageError, match=f"has format {FORMAT + 1}"):
         Checkpoint.load(path)
 
 
 def test_code_in_a_checkpoint_does_not_run(path, tmp_path):
-    class MakesAFolder:
+    class WritesAFile:
         def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
+            return pathlib.Path.touch, (tmp_path / "ran",)
 
-    Checkpoint("maml", "navigation", 3, {"params": MakesAFolder()}).save(path)
-    with pytest.raises(UsageError):
+    for file in (path, tmp_path / "checkpoint.previous.pt"):
+        content = {"format": FORMAT, "algorithm": "maml", "tasks": "navigation", "iteration": 3}
+        torch.save(content | {"learner": WritesAFile()}, file)
+    with pytest.raises(UsageError, match="not a metarl checkpoint"):
         Checkpoint.load(path)
+    save(path, 4)
     assert not (tmp_path / "ran").exists()
+    torch.load(file, weights_only=False)
+    assert (tmp_path / "ran").exists()
 
 
-def test_a_full_disk_leaves_the_last_checkpoint(path, monkeypatch):
-    def save_half(content, file):
-        file.write(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(torch, "save", save_half)
-    with pytest.raises(RunError, match="No space left"):
-        Checkpoint("maml", "navigation", 4, {}).save(path)
-    assert Checkpoint.load(path).iteration == 3
-    assert list(path.parent.iterdir()) == [path]
+@pytest.mark.parametrize("room", [0, 100, 20_000, 40_500])
+def test_a_write_that_fails_leaves_both(path, room):
+    save(path, 4)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(RunError, match=r"Cannot write \S+checkpoint.pt: File too large"):
+            save(path, 5)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert kept(path) == {"checkpoint.pt": 4, "checkpoint.previous.pt": 3}
