@@ -12,12 +12,13 @@ from metarl.nets.mlp import MLP
 from metarl.nets.policies import NetworkPolicy
 from metarl.nets.recurrent import GRU
 from metarl.recipes.catalogue import is_base
+from metarl.recipes.memory import check_learner
 from metarl.recipes.settings import Settings
 from metarl.recipes.settings.learning import Policy
 
 
 def check_family(settings: Settings, family: Family) -> None:
-    """Refuse tasks or actions that the algorithm cannot work with."""
+    """Refuse tasks or actions that the algorithm cannot work with, and networks too large."""
     if (not is_base(settings.algorithm) or settings.batch.per_task) and not family.has_tasks:
         raise UsageError(
             f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
@@ -35,6 +36,7 @@ def check_family(settings: Settings, family: Family) -> None:
             raise UsageError(
                 "Discrete actions are scored as sampled. Use --eval.deterministic false."
             )
+    check_learner(settings, family)
 
 
 def build_policy(settings: Policy, family: Family) -> NetworkPolicy:
