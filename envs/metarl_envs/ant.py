@@ -14,7 +14,7 @@ class Ant(TaskSimulation):
     robot = ANT
     unobserved = 2
     horizon = 200
-    action_scale = 0.2
+    action_scale = 0.15
     measures = ("progress",)
 
     def open(self, slots: int, episodes: int) -> None:

@@ -7,15 +7,22 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
+import metarl
 from metarl.core.errors import RunError, UsageError
+from metarl.core.seeds import Seed
+from metarl.recipes.build import build_learner
+from metarl.recipes.resolve import resolve
+from metarl_envs.ant import AntDirection, AntGoal, AntHeading, AntVelocity
 from metarl_envs.cheetah import CheetahDirection, CheetahVelocity
 from metarl_envs.locomotion import HalfCheetah, Hopper, Walker2d
+from metarl_envs.params import HopperParams, WalkerParams
 
 pytest.importorskip("mujoco.batch")
 rng = np.random.default_rng
 
 STAND_INS = [(HalfCheetah, "HalfCheetah-v5"), (Hopper, "Hopper-v5"), (Walker2d, "Walker2d-v5")]
 TWINS = [*STAND_INS, (CheetahDirection, "HalfCheetah-v5"), (CheetahVelocity, "HalfCheetah-v5")]
+MEASURED = [AntDirection, AntHeading, AntVelocity, AntGoal, HopperParams, WalkerParams]
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +114,7 @@ def play(family, tasks, seeds):
     return np.array([np.dstack((o.observations, o.rewards)) for o in outcomes])
 
 
-@pytest.mark.parametrize("make", [make for make, _ in TWINS])
+@pytest.mark.parametrize("make", [make for make, _ in TWINS] + MEASURED)
 def test_a_slot_depends_on_neither_neighbours_nor_history_nor_threads(make, monkeypatch):
     family = make()
     tasks = family.sample_tasks(3, rng(0))
@@ -121,6 +128,40 @@ def test_a_slot_depends_on_neither_neighbours_nor_history_nor_threads(make, monk
     among = play(family, tasks, [4, 5, 6])
     assert_array_equal(among[:, 1], alone[:, 0])
     assert (alone[0] != alone[-1]).all()
+
+
+@pytest.mark.parametrize("make", [Hopper, AntDirection, WalkerParams])
+def test_only_active_episodes_are_simulated(make):
+    family, active = make(), np.array([[True, False], [False, False], [True, True]])
+    family.open(3, 2)
+    family.reset(np.arange(3), family.sample_tasks(3, rng(0)), rng(1).spawn(3))
+    before = family.positions.copy()
+    for mask in (active, active, np.zeros_like(active)):
+        family.step(np.ones((3, 2, *family.action_space.shape)), mask)
+    substeps = family._batch.bind("time").reshape(3, 2) / family.model.opt.timestep
+    assert_allclose(substeps, 2 * family.robot.substeps * active)
+    assert_array_equal((family.positions != before).any(-1), active)
+
+
+def test_a_sampler_simulates_no_step_after_an_ending():
+    family = HopperParams()
+    learner = build_learner(resolve("maml-trpo", "hopper-params"), family)
+    method, seeds = learner.few_shot(), Seed(0).split(3)
+    actor = method.actor(method.start(range(3)))
+    rollouts = learner.sampler.collect(actor, family.sample_tasks(3, rng(0)), seeds, 4)
+    lengths = rollouts.mask.sum(2).flatten()
+    assert lengths.min() < lengths.max() < family.horizon
+    assert_allclose(family._batch.bind("time"), 0.008 * lengths.double())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ant-direction", "ant-heading", "ant-velocity", "ant-goal", "hopper-params", "walker-params"],
+)
+def test_training_and_evaluation_log_progress(name, tiny_settings):
+    run = metarl.train("maml-trpo", name, **tiny_settings | {"iterations": 1})
+    assert all(run.metrics[0][f"progress/step_{k}"] != 0 for k in (0, 1))
+    assert np.shape(metarl.evaluate(run).measures["progress"]) == (3, 3)
 
 
 def test_episodes_of_one_slot_start_apart():
