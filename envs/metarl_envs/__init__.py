@@ -1,1 +1,31 @@
-"""The task families that ship with metarl."""
+"""The task families that ship with metarl. Importing this registers them with Gymnasium."""
+
+import gymnasium
+
+# A bandit's episode ends by itself.
+_TIME_LIMITS = {
+    None: ["bandit", "bandit-10", "bandit-50"],
+    10: ["tabular"],
+    20: ["dense-point", "sparse-point", "twist"],
+    100: ["cheetah-direction", "cheetah-homing", "cheetah-velocity", "corner", "navigation"],
+    200: [
+        *["ant-direction", "ant-goal", "ant-heading", "ant-velocity"],
+        *["hopper-params", "walker-params"],
+    ],
+    500: ["ml1-pick-place", "ml1-push", "ml1-reach", "ml10", "ml45"],
+}
+
+
+def _register() -> None:
+    """Name each family without loading it."""
+    for limit, names in _TIME_LIMITS.items():
+        for name in names:
+            gymnasium.register(
+                f"metarl/{name.title().replace('-', '').replace('Ml', 'ML')}-v0",
+                entry_point="metarl_envs.single:SingleEnv",
+                max_episode_steps=limit,
+                kwargs={"family": name},
+            )
+
+
+_register()

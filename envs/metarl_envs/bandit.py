@@ -1,11 +1,16 @@
 """The Bernoulli bandits of Duan et al. (2016)."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Episode, Family, Flags, Floats, Indices, Outcome, Task
+from metarl_envs.drawing import draw_pulls
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Bandit(Family):
@@ -44,6 +49,9 @@ class Bandit(Family):
         arms = np.where(active, actions[..., 0], 0).astype(np.intp)
         wins = self._luck < np.take_along_axis(self._means, arms, axis=1)
         return Outcome(np.ones((*active.shape, 1)), wins.astype(np.float64), np.ones_like(active))
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        draw_pulls(axes, episodes, task)
 
 
 class Bandit10(Bandit):

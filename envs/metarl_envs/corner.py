@@ -16,6 +16,7 @@ class Corner(Point):
     """
 
     stride = 0.2
+    reach = 3.5
     held_out = False
 
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:

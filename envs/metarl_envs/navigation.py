@@ -16,6 +16,7 @@ class Navigation(Point):
     """
 
     stride = 0.1
+    reach = 0.9
 
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
         return list(rng.uniform(-0.5, 0.5, (count, 2)))

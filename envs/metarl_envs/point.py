@@ -2,11 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Episode, Family, Flags, Floats, Indices, Outcome, Task
+from metarl_envs.drawing import draw_paths
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Point(Family):
@@ -16,6 +21,10 @@ class Point(Family):
     action_scale = 1.0
     stride: float
     """The move along an axis for an action of 1."""
+    radius: float = 0.0
+    """How near to the goal counts as success."""
+    reach: float = 1.4
+    """How far from the origin a drawing extends."""
 
     def __init__(self) -> None:
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float64)
@@ -49,6 +58,9 @@ class Point(Family):
         moves[~active] = 0.0
         self._positions = before + moves
         return self.score(before, self._positions, self._goals)
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        draw_paths(axes, episodes, task, self.radius, self.reach)
 
 
 def length(vectors: Floats) -> Floats:

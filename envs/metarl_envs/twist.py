@@ -1,12 +1,16 @@
 """A point whose controls are turned by an angle that depends on where it starts."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Episode, Flags, Floats, Indices, Outcome, Task
 from metarl_envs.point import Point, length
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 TURNS = 3
 
@@ -52,6 +56,9 @@ class Twist(Point):
         # `Point` tracks the offset from the place on the circle, which it holds as the goal.
         distance = length(after + goals)
         return Outcome(_observe(after, goals), -distance, np.zeros(distance.shape, bool))
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        super().draw(axes, np.zeros(2), episodes)
 
 
 def _observe(offsets: Floats, anchors: Floats) -> Floats:

@@ -1,0 +1,34 @@
+"""`metarl render`."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+from metarl.cli.parsing import parse
+from metarl.recipes.options import validate
+from metarl.recipes.render import render
+from metarl.recipes.settings.section import Count, CountOrZero, Section
+
+
+class Arguments(Section):
+    """Show a run's behaviour on test tasks, before and after adaptation. It needs no screen."""
+
+    dir: str
+    """The run folder."""
+    out: str | None = None
+    """The file to write. Default: behaviour.png or behaviour.gif in the run folder."""
+    steps: CountOrZero | None = None
+    """Adaptation steps before the second panel; 0 for one panel. Default: the evaluation's."""
+    tasks: Count | None = None
+    """Test tasks, up to 6. Default: 3, or one episode of an environment without tasks."""
+    seed: CountOrZero | None = None
+    """Seed of the test tasks and their episodes."""
+    family: str | None = None
+    """Where test tasks come from, if not the run's own source."""
+
+
+def run(argv: Sequence[str]) -> None:
+    given = validate(Arguments, parse(Arguments, "render", argv, positionals=["dir"]))
+    with redirect_stdout(sys.stderr):
+        path = render(given.dir, **given.model_dump(exclude={"dir"}))
+    print(path)

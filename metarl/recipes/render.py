@@ -1,0 +1,102 @@
+"""A run's behaviour on test tasks, as a drawing or a video."""
+
+import os
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from metarl.core.errors import UsageError
+from metarl.recipes import config_file, sources
+from metarl.recipes.api import _changed
+from metarl.recipes.media import log_media
+from metarl.run.folder import RunFolder, replacing
+
+if TYPE_CHECKING:
+    from metarl.core.tasks import Task
+    from metarl.recipes.families import TaskSource
+    from metarl.run.few_shot import Evaluator
+
+MOST_TASKS = 6
+
+
+def render(
+    run: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    steps: int | None = None,
+    tasks: int | None = None,
+    seed: int | None = None,
+    family: "TaskSource | None" = None,
+) -> Path:
+    """Show the evaluation's first `tasks` before and after adaptation, and return the file.
+
+    It is a GIF if the family has frames, and otherwise a PNG of the family's drawings.
+    """
+    folder = RunFolder.existing(Path(run))
+    settings = _changed(config_file.stored(folder.config), {"eval.steps": steps})
+    if tasks is not None:
+        if not isinstance(tasks, int) or not 1 <= tasks <= MOST_TASKS:
+            raise UsageError(f"One picture shows 1 to {MOST_TASKS} tasks, not {tasks!r}.")
+        settings = _changed(settings, {"eval.tasks": max(tasks, settings.eval.tasks)})
+    evaluation_seed = _changed(settings, {"seed": seed}).seed
+    source = sources.recall(settings.tasks, folder.path) if family is None else family
+
+    from metarl.recipes.job import Job
+    from metarl.run import behaviour
+    from metarl.run.recording import record
+
+    with ExitStack() as resources:
+        job = Job(settings, source, resources, evaluation_seed)
+        iteration = job.restore(folder, any_tasks=True)
+        evaluator, name = job.evaluator, sources.short_name(sources.record(source))
+        played = evaluator.sampler.family
+        tested = evaluator._test_tasks() if evaluator.fixed is None else evaluator.fixed
+        shown = tested[: tasks or (3 if played.has_tasks else 1)]
+        film = _has_frames(evaluator, shown[0], name)
+        path = _destination(out, folder, ".gif" if film else ".png")
+        method = job.learner.few_shot(settings.eval.rate_decay, settings.eval.rate_floor)
+        title = f"{settings.algorithm} on {name}, iteration {iteration}"
+        takes = record(evaluator, method, shown, film)
+        with replacing(path) as file:
+            if film:
+                behaviour.write_video(played, takes, title, file)
+            else:
+                behaviour.drawing(played, takes, title).savefig(file, format="png", dpi=130)
+    log_media(folder.path, [path])
+    return path
+
+
+def _has_frames(evaluator: "Evaluator", task: "Task", name: str) -> bool:
+    """Try the family's camera, then its drawing, and refuse a family that has neither."""
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    from metarl.sampling.guard import reported
+
+    driver = evaluator.sampler.driver
+    driver.open(1, 1)
+    driver.reset(np.arange(1), [task], [evaluator.seed])
+    with reported("Rendering"):
+        if driver.family.frame() is not None:
+            return True
+        try:
+            driver.family.draw(Figure().add_subplot(), task, [])
+        except NotImplementedError:
+            raise UsageError(
+                f"{name} has nothing to show. A Gymnasium environment needs `render`, and "
+                '"rgb_array" in metadata["render_modes"]. A `Family` needs `frame` or `draw`.'
+            ) from None
+    return False
+
+
+def _destination(out: str | PathLike[str] | None, folder: RunFolder, suffix: str) -> Path:
+    path = folder.path / f"behaviour{suffix}" if out is None else Path(out).expanduser()
+    if path.suffix.lower() != suffix or path.is_dir():
+        kind = "a video" if suffix == ".gif" else "a drawing"
+        raise UsageError(
+            f"These tasks give {kind}, so --out must name a {suffix} file, not {path}."
+        )
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise UsageError(f"{path.parent} is not a folder that can be written to. Choose an --out.")
+    return path.absolute()
