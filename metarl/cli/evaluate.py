@@ -34,6 +34,10 @@ class Arguments(Section):
     """The multiple never falls below this."""
     family: str | None = None
     """Where test tasks come from, if not the run's own source."""
+    workers: CountOrZero | None = None
+    """Processes that sample. Default: this one alone."""
+    ray: str | None = None
+    """Run the workers on the Ray cluster at this HOST:PORT. Default: this machine."""
     as_json: bool = Field(default=False, alias="json")
     """Print one JSON object instead of the table."""
 

@@ -6,7 +6,7 @@ from metarl.cli.output import print_run
 from metarl.cli.parsing import parse
 from metarl.recipes import api
 from metarl.recipes.options import validate
-from metarl.recipes.settings.section import Count, Section
+from metarl.recipes.settings.section import Count, CountOrZero, Section
 
 
 class Arguments(Section):
@@ -18,8 +18,12 @@ class Arguments(Section):
     """A new total of iterations. Default: the run's own."""
     family: str | None = None
     """Where the run's tasks are now, if their file has moved or they had no name."""
+    workers: CountOrZero | None = None
+    """Processes that sample. Without --ray they are on this machine. Default: the run's own."""
+    ray: str | None = None
+    """Run the workers on the Ray cluster at this HOST:PORT. Default: the run's own."""
 
 
 def run(argv: Sequence[str]) -> None:
     given = validate(Arguments, parse(Arguments, "resume", argv, positionals=["dir"]))
-    print_run(api.resume(given.dir, given.iterations, family=given.family))
+    print_run(api.resume(given.dir, **given.model_dump(exclude={"dir"})))

@@ -3,7 +3,8 @@
 Torch is imported only once the settings are known to be good.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -21,6 +22,10 @@ from metarl.run.result import FewShotResult
 
 if TYPE_CHECKING:
     from metarl.recipes.families import TaskSource
+    from metarl.recipes.job import Job
+    from metarl.recipes.policy import Policy
+
+_HERE: Layer = {"workers": 0, "ray": None}
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,36 @@ class Run:
             return None
         return FewShotResult.read(folder.evaluation, folder.plot if folder.plot.exists() else None)
 
+    def policy(
+        self,
+        *,
+        seed: int | None = None,
+        rate_decay: float | None = None,
+        rate_floor: float | None = None,
+        family: "TaskSource | None" = None,
+    ) -> "Policy":
+        """Return the checkpoint's policy, before any adaptation. Defaults are the run's own.
+
+        `seed` fixes its sampled actions and episodes. The rest are as in `evaluate`.
+        """
+        folder = _trained(self.path)
+        changes = {"eval.rate_decay": rate_decay, "eval.rate_floor": rate_floor}
+        settings = _changed(self.settings, changes, _HERE | {"eval.tasks": 1, "eval.scored": None})
+        own_seed = _changed(settings, {"seed": seed}).seed
+        if settings.batch.per_task:
+            raise UsageError(
+                f"{self.path} holds an expert for each task, not one policy. "
+                "Train without batch.per_task, or distil the experts with gmps."
+            )
+        source = sources.recall(settings.tasks, self.path) if family is None else family
+
+        from metarl.recipes.policy import load_policy
+
+        def open_job(changes: Layer) -> "AbstractContextManager[Job]":
+            return _job(_changed(settings, changes), source)
+
+        return load_policy(folder, settings, open_job, own_seed)
+
 
 def train(
     algorithm: str | None = None,
@@ -73,11 +108,7 @@ def train(
     folder = None if out is None else RunFolder(Path(out))
     if folder is not None:
         folder.require_empty()
-
-    from metarl.recipes.job import Job
-
-    with ExitStack() as resources:
-        job = Job(resolved, source, resources)
+    with _job(resolved, source) as job:
         job.prepare()
         folder = folder or RunFolder.fresh(resolved.algorithm, sources.short_name(resolved.tasks))
         run = Run(folder.path.absolute())
@@ -93,21 +124,23 @@ def resume(
     iterations: int | None = None,
     *,
     family: "TaskSource | None" = None,
+    workers: int | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run from its checkpoint, up to a new total of `iterations` if one is given.
 
-    `family` stands in for recorded tasks that this process cannot find.
+    `family` stands in for recorded tasks that this process cannot find. `workers` and `ray`
+    replace the run's own together, so `workers` alone moves a run off its cluster.
     """
     folder = RunFolder.existing(Path(run))
     resumed = Run(folder.path.absolute())
     with folder.locked(), ExitStack() as resources:
-        settings = _changed(resumed.settings, {"iterations": iterations})
+        changes = {"iterations": iterations, "workers": workers, "ray": ray}
+        moved = workers is not None or ray is not None
+        settings = _changed(resumed.settings, changes, _HERE if moved else None)
         source = sources.recall(settings.tasks, resumed.path) if family is None else family
-
-        from metarl.recipes.job import Job
-
-        job = Job(settings, source, resources)
+        job = resources.enter_context(_job(settings, source))
         done = job.restore(folder) if folder.started else 0
         if done > settings.iterations:
             raise UsageError(
@@ -131,12 +164,15 @@ def evaluate(
     rate_decay: float | None = None,
     rate_floor: float | None = None,
     family: "TaskSource | None" = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> FewShotResult:
     """Measure how the run's checkpoint adapts to test tasks. Defaults are the run's own.
 
     `tasks` is how many there are; `family` is where they come from, if not the run's own source.
+    It runs in this process, wherever the run trained, unless `workers` or `ray` is given.
     """
-    folder = RunFolder.existing(Path(run))
+    folder = _trained(Path(run))
     changes = {
         "eval.steps": steps,
         "eval.tasks": tasks,
@@ -144,29 +180,43 @@ def evaluate(
         "eval.scored": scored,
         "eval.rate_decay": rate_decay,
         "eval.rate_floor": rate_floor,
+        "workers": workers,
+        "ray": ray,
     }
-    settings = _changed(config_file.stored(folder.config), changes)
+    settings = _changed(config_file.stored(folder.config), changes, _HERE)
     evaluation_seed = _changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
-
-    from metarl.recipes.job import Job
-
-    with ExitStack() as resources:
-        job = Job(settings, source, resources, evaluation_seed)
+    with _job(settings, source, evaluation_seed) as job:
         job.restore(folder, any_tasks=True)
         return job.keep(job.evaluate(), folder)
 
 
 def load(run: str | PathLike[str]) -> Run:
-    """Return an earlier run, to read its settings and results. Its tasks are not needed."""
+    """Return an earlier run, for its settings, results and policy. Only that needs its tasks."""
     folder = RunFolder.existing(Path(run))
     config_file.stored(folder.config)
     return Run(folder.path.absolute())
 
 
-def _changed(settings: Settings, changes: Layer) -> Settings:
+@contextmanager
+def _job(settings: Settings, source: "TaskSource", seed: int | None = None) -> Iterator["Job"]:
+    from metarl.recipes.job import Job
+
+    with ExitStack() as resources:
+        yield Job(settings, source, resources, seed)
+
+
+def _trained(path: Path) -> RunFolder:
+    folder = RunFolder.existing(path)
+    if not folder.started:
+        raise UsageError(f"{path} has no checkpoint yet. Continue it with `metarl resume`.")
+    return folder
+
+
+def _changed(settings: Settings, changes: Layer, defaults: Layer | None = None) -> Settings:
+    """Apply `defaults`, and over them those `changes` that are not `None`."""
     given = {name: value for name, value in changes.items() if value is not None}
-    return validate(Settings, flatten(settings.model_dump()) | given)
+    return validate(Settings, flatten(settings.model_dump()) | (defaults or {}) | given)
 
 
 def _with_code_named(layer: Layer) -> Layer:

@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
@@ -15,26 +16,32 @@ _UNSET = {name: None for name, option in options(Settings).items() if option.opt
 _PLACEHOLDERS = {"algorithm": "", "tasks": ""}
 
 
+def load(path: Path, kind: str = "settings file", version: int = FORMAT) -> dict[str, Any]:
+    """Return the tables of a TOML file, whose `format`, if it has one, is `version`."""
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"The {kind} {path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"The {kind} {path} is not valid TOML: {error}.") from None
+    if (found := tables.get("format", version)) != version:
+        raise UsageError(
+            f"{path} has format {found!r}, and this version of metarl reads format {version}. "
+            "Use the version that wrote it, or a later one."
+        )
+    return tables
+
+
 def read(path: Path) -> Layer:
     """Return the values in a settings file, each checked on its own.
 
     TOML cannot spell `None`. A file with a `format` is complete, so what it leaves out is unset,
     whatever a preset says.
     """
-    try:
-        layer = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"The settings file {path} is not valid TOML: {error}.") from None
-    if "format" in layer:
-        if (found := layer.pop("format")) != FORMAT:
-            raise UsageError(
-                f"{path} has format {found!r}, and this version of metarl reads format {FORMAT}. "
-                "Use the version that wrote it, or a later one."
-            )
+    layer = flatten(load(path))
+    if layer.pop("format", None):
         layer = _UNSET | layer
     try:
         validate(Settings, _PLACEHOLDERS | layer)

@@ -34,6 +34,11 @@ class MetricsLog:
         """Return every whole line."""
         return [self._parse(number, line) for number, line in enumerate(self._lines(), 1)]
 
+    def env_steps(self) -> int:
+        """Return the environment steps that the last line counts."""
+        lines = self._lines()
+        return int(self._parse(len(lines), lines[-1])["env_steps"]) if lines else 0
+
     def truncate(self, iteration: int) -> None:
         """Drop what follows `iteration`, whole lines and torn ones."""
         kept = [

@@ -1,5 +1,6 @@
 """The one training loop. It knows a `Learner`, and owns the log and the checkpoints."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,15 +34,18 @@ class Trainer:
     checkpoint_every: int = 10
     evaluate_every: int = 0
     evaluate: Callable[[], Metrics] = dict
+    env_steps: float = math.inf
+    """Stop sooner, after the iteration that reaches this many environment steps."""
 
     def run(self, total: int, listeners: Sequence[Callable[[Metrics], None]] = ()) -> None:
         """Train up to iteration `total`. A signal raises `Interrupted`, after a checkpoint."""
         log = MetricsLog(self.folder.metrics)
         log.truncate(self.iteration)
-        first = self.iteration
+        first, spent = self.iteration, log.env_steps()
         with deferred_signals() as stop:
-            while self.iteration < total and stop.signal_number is None:
+            while self.iteration < total and spent < self.env_steps and stop.signal_number is None:
                 metrics = self._iterate()
+                spent = int(metrics["env_steps"])
                 log.append(metrics)
                 if self.iteration % self.checkpoint_every == 0:
                     self.save()
