@@ -7,28 +7,38 @@ if TYPE_CHECKING:
     from metarl.core.errors import RunError, UsageError
     from metarl.core.tasks import Family
     from metarl.recipes.api import Run, evaluate, load, resume, train
+    from metarl.recipes.plot import plot
+    from metarl.recipes.policy import Policy
+    from metarl.recipes.render import render
     from metarl.recipes.settings import Settings
+    from metarl.recipes.sweep import sweep
     from metarl.run.result import FewShotResult
 
 __all__ = [
     "Family",
     "FewShotResult",
+    "Policy",
     "Run",
     "RunError",
     "Settings",
     "UsageError",
     "evaluate",
     "load",
+    "plot",
+    "render",
     "resume",
+    "sweep",
     "train",
 ]
 
 _HOMES = {
     "Family": "core.tasks",
     "FewShotResult": "run.result",
+    "Policy": "recipes.policy",
     "RunError": "core.errors",
     "Settings": "recipes.settings",
     "UsageError": "core.errors",
+    **{name: f"recipes.{name}" for name in ("plot", "render", "sweep")},
     **dict.fromkeys(["Run", "evaluate", "load", "resume", "train"], "recipes.api"),
 }
 

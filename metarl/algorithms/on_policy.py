@@ -12,7 +12,7 @@ from metarl.algorithms.fine_tuning import Adapter, FineTuning
 from metarl.algorithms.learner import PolicyLearner
 from metarl.algorithms.values import ValueFunction
 from metarl.core.problem import Problem, Step, Update
-from metarl.core.protocols import Actor, Params
+from metarl.core.protocols import Actor, FewShot, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.nets.policies import PolicyActor
@@ -70,7 +70,7 @@ class OnPolicy(PolicyLearner):
             metrics["baseline/loss"] = fit.metrics["loss/after"]
         return Update(new_params, state, metrics | update.metrics)
 
-    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FewShot[Any]:
         return FineTuning(
             self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
         )

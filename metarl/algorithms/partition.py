@@ -9,13 +9,13 @@ from typing import Literal
 
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
-from torch.utils._pytree import tree_leaves
 
 from metarl.core.errors import UsageError
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Floats, Indices, Task
 from metarl.sampling.driver import Driver
 from metarl.sampling.guard import reported
+from metarl.sampling.oracle import task_numbers
 
 SMALLEST_SHARE = 0.01
 """A context with fewer of the starts than this joins the nearest others."""
@@ -107,14 +107,7 @@ class Starts:
         return np.concatenate(found).astype(float)
 
     def _task_features(self) -> Floats:
-        try:
-            rows = [
-                np.hstack([np.ravel(leaf) for leaf in tree_leaves(task)]) for task in self.tasks
-            ]
-            features = np.array(rows, float)
-        except (TypeError, ValueError):
-            features = np.array(np.nan)
-        if not np.isfinite(features).all():
+        if (features := task_numbers(self.tasks)) is None:
             raise UsageError(
                 f"Tasks such as {self.tasks[0]!r} are not equally many numbers, so they cannot be "
                 "clustered. Use --dnc.partition start, or a function of your own."

@@ -90,4 +90,9 @@ class JointProblem(PolicyProblem):
         features = self.value.features(params, rollouts)
         pi = trunk.from_embedding(params, features) if trunk else self.policy(params, rollouts)
         value_loss = self.value.loss(self.value.own(params), features, rollouts)
-        return self.scores(pi, self.objective(pi, rollouts) + self.coefficient * value_loss)
+        loss = self.objective(pi, rollouts) + self.coefficient * value_loss
+        return self.scores(pi, loss + self.extra(params, features))
+
+    def extra(self, params: Params, features: Tensor) -> Tensor | float:
+        """Return a further loss on the value function's features."""
+        return 0.0

@@ -5,6 +5,7 @@
 support led to. Using both ways would count it twice, so an estimator is one choice.
 """
 
+import torch
 from torch import Tensor
 
 from metarl.algorithms.advantages import Estimate
@@ -22,13 +23,23 @@ def sampling_credit(query: Estimate, discount: float) -> Tensor:
     this one's support, so their mean is a baseline without bias. The units are the outer
     surrogate's: per step, and divided as the task's advantages were.
     """
+    return credit_among(outcomes(query, discount))
+
+
+def outcomes(query: Estimate, discount: float) -> Tensor:
+    """Return each task's mean discounted return, steps per episode and scale, `[task, 3]`."""
     rollouts = query.rollouts
     returns = discounted(rollouts.rewards, discount, rollouts.last)[..., 0].mean(1)
+    return torch.stack([returns, count(rollouts.mask) / rollouts.mask.size(1), query.scale], 1)
+
+
+def credit_among(outcomes: Tensor) -> Tensor:
+    """Return `sampling_credit` from every task's `outcomes`."""
+    returns, steps_per_episode, scale = outcomes.T
     others = (returns.sum() - returns) / max(len(returns) - 1, 1)
-    steps_per_episode = count(rollouts.mask) / rollouts.mask.size(1)
     # A task whose advantages do not vary has no scale of its own, and borrows the others'.
-    varies = query.scale > 0
-    scale = query.scale.where(varies, query.scale[varies].mean() if varies.any() else 1.0)
+    varies = scale > 0
+    scale = scale.where(varies, scale[varies].mean() if varies.any() else 1.0)
     return (returns - others) / (steps_per_episode * scale)
 
 

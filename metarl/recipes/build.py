@@ -1,18 +1,12 @@
 """From settings and a task family to a learner."""
 
 import math
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from metarl.algorithms.dnc import Dnc
 from metarl.algorithms.learner import PolicyLearner
-from metarl.algorithms.on_policy import OnPolicy
 from metarl.algorithms.partition import Starts
-from metarl.algorithms.values import JointProblem
 from metarl.core.tasks import Family
 from metarl.losses.imitation import Imitation
 from metarl.meta.compatibility import OFF_POLICY
@@ -20,7 +14,7 @@ from metarl.meta.dnc import MetaDnc
 from metarl.meta.gmps import Gmps, Guide
 from metarl.meta.maml import Maml
 from metarl.nets.heads import GaussianHead
-from metarl.recipes import methods, off_policy
+from metarl.recipes import methods, off_policy, on_policy, pearl, rl2
 from metarl.recipes.catalogue import is_meta
 from metarl.recipes.demonstrations import DemonstrationsFile
 from metarl.recipes.experts import Experts
@@ -28,7 +22,7 @@ from metarl.recipes.networks import check_family
 from metarl.recipes.parts import Parts
 from metarl.recipes.samplers import build_sampler
 from metarl.recipes.settings import Settings
-from metarl.sampling.episodes import EpisodeBatches, EpisodeSampler
+from metarl.sampling.episodes import EpisodeSampler
 from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs
 
@@ -39,38 +33,22 @@ def build_learner(
     """Return the untrained learner. No episode is run, and what cannot work is refused."""
     check_family(settings, family)
     sampler = sampler or build_sampler(settings, family)
-    if settings.algorithm in ("rl2", "pearl"):
-        return import_module(f"metarl.recipes.{settings.algorithm}").build(settings, sampler)
+    if settings.algorithm == "rl2":
+        return rl2.build(settings, sampler)
+    if settings.algorithm == "pearl":
+        return pearl.build(settings, sampler)
     parts, inner, outer = Parts(settings, sampler), settings.inner.method, settings.outer.method
     if inner in OFF_POLICY:
         return off_policy.reptile(settings, parts.shared(), parts.params)
     if not is_meta(settings.algorithm):
         if outer in OFF_POLICY:
             return off_policy.alone(settings, parts.shared(), parts.params, parts.stream())
-        return _dnc(parts) if outer == "dnc" else _on_policy(parts)
+        return _dnc(parts) if outer == "dnc" else on_policy.build(parts)
     if outer in OFF_POLICY:
         return off_policy.outer(settings, parts.meta(settings.outer), parts.fixed_tasks())
     if outer == "dnc":
         return _meta_dnc(parts)
     return _gmps(parts) if outer == "imitation" else Maml(**parts.meta(settings.outer))
-
-
-def _on_policy(parts: Parts) -> OnPolicy:
-    settings, value = parts.settings, parts.value
-    batch, baseline = settings.batch, settings.baseline
-    fields, critic = parts.gradient_based(settings.outer, value), None
-    if value is not None and baseline.joint:
-        joint = {"value": value, "coefficient": baseline.coefficient}
-        fields["problem"] = partial(JointProblem, **fields["problem"].keywords | joint)
-    elif value is not None:
-        critic = (value, InChunks(parts.value_step, batch.chunk))
-    episodes = EpisodeBatches(parts.sampler, batch.tasks, batch.episodes, parts.own_tasks)
-    return OnPolicy(
-        **fields,
-        params=torch.cat([parts.params, parts.value_params], 1),
-        collector=parts.stream() if batch.segment else episodes,
-        critic=critic,
-    )
 
 
 def _dnc(parts: Parts) -> Dnc:

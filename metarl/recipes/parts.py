@@ -13,6 +13,7 @@ from metarl.core.seeds import Seed
 from metarl.core.spaces import observation_sizes
 from metarl.core.tasks import Task
 from metarl.meta.adaptation import GradientAdaptation
+from metarl.nets.policies import NetworkPolicy
 from metarl.recipes import methods
 from metarl.recipes.networks import build_policy, build_value
 from metarl.recipes.settings import Settings
@@ -26,9 +27,11 @@ from metarl.steps.epochs import Epochs
 class Parts:
     """Networks with their initial parameters, and the arguments that kinds of learner share."""
 
-    def __init__(self, settings: Settings, sampler: EpisodeSampler) -> None:
+    def __init__(
+        self, settings: Settings, sampler: EpisodeSampler, policy: NetworkPolicy | None = None
+    ) -> None:
         self.settings, self.sampler, self.seed = settings, sampler, Seed(settings.seed)
-        self.policy = build_policy(settings.policy, sampler.family)
+        self.policy = policy or build_policy(settings.policy, sampler.family)
         self.value = build_value(settings, sampler.family, self.policy, sampler.horizon)
         self.own_tasks = self.fixed_tasks() if settings.batch.per_task else None
 
@@ -50,7 +53,7 @@ class Parts:
         batch = self.settings.batch
         tasks = self.own_tasks and [task for task in self.own_tasks for _ in range(batch.envs)]
         envs = len(self.params) * batch.envs
-        return Stream(self.sampler.driver, envs, batch.segment, self.seed.child("tasks"), tasks)
+        return self.sampler.stream(envs, batch.segment, self.seed.child("tasks"), tasks)
 
     def shared(self) -> dict[str, Any]:
         """The arguments of every learner, but for its parameters."""

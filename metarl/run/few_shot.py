@@ -106,6 +106,7 @@ class _Noiseless:
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor
+        self.observe = getattr(actor, "observe", None)
 
     def blank_memory(self, tasks: int, episodes: int) -> Tensor | None:
         return self._actor.blank_memory(tasks, episodes)
@@ -115,3 +116,6 @@ class _Noiseless:
 
     def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
         return self._actor.log_prob(behaviour, actions)
+
+    def for_tasks(self, part: range, total: int) -> Actor:
+        return _Noiseless(self._actor.for_tasks(part, total))

@@ -93,11 +93,12 @@ class FewShotResult:
     @property
     def caption(self) -> str:
         """What the means are taken over."""
+        episodes = self.scored or self.episodes
         if not self.has_tasks:
-            return _counted(self.tasks * (self.scored or self.episodes), "episode")
+            return _counted(self.tasks * episodes, "episode")
         tasks = _counted(self.tasks, "held-out task" if self.held_out else "task")
         note = "" if self.held_out else "; as in training, with no held-out tasks"
-        return f"{tasks}, {_counted(self.scored or self.episodes, 'episode')} per task and step{note}"
+        return f"{tasks}, {_counted(episodes, 'episode')} per task and step{note}"
 
     def metrics(self) -> dict[str, float]:
         """Return the means under the names that the log uses."""

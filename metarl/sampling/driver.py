@@ -87,7 +87,10 @@ class Driver:
         time: NDArray[np.int32],
         active: Flags,
     ) -> tuple[Transition, Tensor | None]:
-        """Return the transition from `observations`, and the actor's memory after it."""
+        """Return the transition from `observations`, and the actor's memory after it.
+
+        An actor with `observe(memory, actions, rewards, ended) -> memory` is told how it went.
+        """
         decision = actor(torch.as_tensor(observations, device=self.device), noise, memory)
         samples = decision.actions.numpy(force=True)
         if not np.isfinite(samples).all():
@@ -112,7 +115,10 @@ class Driver:
             outcome.success,
             outcome.measures,
         )
-        return transition, decision.memory
+        if (observe := getattr(actor, "observe", None)) is None:
+            return transition, decision.memory
+        ended = outcome.terminated | truncated
+        return transition, observe(decision.memory, actions, transition.rewards, ended)
 
     def record(self, actor: Actor, steps: Sequence[Transition], memory: Tensor | None) -> Rollouts:
         """Stack `steps`, which began from `memory`. Episodes still running are cut short."""

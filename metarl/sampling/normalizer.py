@@ -19,9 +19,15 @@ class Moments(NamedTuple):
         return cls(0, zeros, zeros + 1)
 
     def including(self, rows: Tensor) -> "Moments":
-        """Return the moments after `rows`, `[count, width]`, by the parallel-variance formula."""
+        """Return the moments after `rows`, `[count, width]`."""
         variance, mean = torch.var_mean(rows.double(), 0, correction=0)
-        seen = self.seen + len(rows)
-        share, shift = len(rows) / seen, mean - self.mean
-        variance = self.variance.lerp(variance, share) + share * (1 - share) * shift.square()
+        return self.merged(Moments(len(rows), mean, variance))
+
+    def merged(self, other: "Moments") -> "Moments":
+        """Return the moments of both's rows, by the parallel-variance formula."""
+        if not other.seen:
+            return self
+        seen = self.seen + other.seen
+        share, shift = other.seen / seen, other.mean - self.mean
+        variance = self.variance.lerp(other.variance, share) + share * (1 - share) * shift.square()
         return Moments(seen, self.mean + share * shift, variance)

@@ -6,5 +6,8 @@ from metarl.recipes.settings.section import NonNegative, Section
 class Rl2(Section):
     """RL2. A trial is `batch.episodes` episodes of one task, and `outer` holds PPO's options."""
 
+    pairs: bool = False
+    """Also show the last action's products with its observation and reward. For small one-hot
+    observations this makes a table of rewards far quicker to learn."""
     prediction: NonNegative = 0.0
     """Weight of an extra loss that has the network predict each action's reward; 0 for none."""

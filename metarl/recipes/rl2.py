@@ -1,0 +1,59 @@
+"""From settings to RL2."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from metarl.core.tasks import Family
+from metarl.meta.rl2 import PredictingProblem, Rl2
+from metarl.nets.mlp import MLP
+from metarl.nets.policies import NetworkPolicy
+from metarl.recipes import on_policy
+from metarl.recipes.networks import build_policy
+from metarl.recipes.parts import Parts
+from metarl.recipes.settings import Settings
+from metarl.sampling.driver import Driver
+from metarl.sampling.episodes import DEFAULT_HORIZON, EpisodeBatches, EpisodeSampler
+from metarl.sampling.trials import Trials
+
+
+def training_family(settings: Settings, family: Family) -> Trials:
+    """Return the family whose episodes are whole trials. Its horizon is the trial's."""
+    length = settings.batch.horizon or family.horizon or DEFAULT_HORIZON
+    return Trials(family, settings.batch.episodes, length, settings.rl2.pairs)
+
+
+def build(settings: Settings, sampler: EpisodeSampler) -> Rl2:
+    if not isinstance(trials := sampler.family, Trials):
+        trials = training_family(settings, trials)
+        sampler = EpisodeSampler(Driver(trials, None, sampler.driver.actions, settings.device))
+    feedback, actions = trials.feedback, sampler.driver.actions
+    parts = Parts(settings, sampler, _policy(settings, trials))
+    fields = on_policy.fields(parts)
+
+    def encode(samples: Tensor) -> Tensor:
+        return samples.new_tensor(feedback.encode(actions(samples.numpy(force=True))))
+
+    if strength := settings.rl2.prediction:
+        guess = MLP((parts.policy.body.sizes[-2], feedback.acted), "relu", settings.policy.tuned)
+        extra = {"guess": guess, "encode": encode, "strength": strength}
+        fields["problem"] = partial(PredictingProblem, **fields["problem"].keywords | extra)
+        rows = [parts.params, parts.params.new_zeros(1, guess.size), parts.value_params]
+        fields["params"] = torch.cat(rows, 1)
+    return Rl2(
+        **fields,
+        collector=EpisodeBatches(sampler, settings.batch.tasks, 1),
+        episodes=settings.batch.episodes,
+        feedback=feedback,
+    )
+
+
+def _policy(settings: Settings, trials: Trials) -> NetworkPolicy:
+    """The hidden layers also see the observation, which frees every unit to remember for long."""
+    plain = build_policy(settings.policy, trials)
+    assert plain.cell is not None
+    cell = replace(plain.cell, carried=trials.feedback.observed, span=trials.horizon or 0)
+    body = replace(plain.body, sizes=(cell.width, *plain.body.sizes[1:]))
+    return replace(plain, cell=cell, body=body)

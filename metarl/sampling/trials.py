@@ -1,0 +1,101 @@
+"""Several episodes of one task as one long episode: the decision process that RL2 solves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl.core.spaces import Choice, action_parts, observation_sizes
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+
+
+class Feedback:
+    """Lays out what a step tells the agent: whether the episode ended, the reward, and the action.
+
+    Choices are one-hot. With `pairs`, observation x action and reward x observation x action
+    follow, as outer products. Before a trial's first step the feedback is all zeros.
+    """
+
+    def __init__(self, family: Family, pairs: bool = False) -> None:
+        columns: list[int] = []
+        values: list[float] = []
+        for part in action_parts(family.action_space):
+            first = columns[-1] + 1 if columns else 0
+            if isinstance(part, Choice):
+                columns += [first] * part.count
+                values += range(part.start, part.start + part.count)
+            else:
+                columns += range(first, first + len(part.low))
+                values += [np.nan] * len(part.low)
+        self._columns, self._values = np.array(columns), np.array(values)
+        self.observed = sum(observation_sizes(family.observation_space))
+        self.acted, self.pairs = len(columns), pairs
+        self.width = 2 + self.acted + pairs * 2 * self.observed * self.acted
+
+    def __call__(self, before: Floats, actions: Floats, rewards: Floats, ended: Flags) -> Floats:
+        """Return `[..., width]` for the step from the observations `before`."""
+        encoded, rewards = self.encode(actions), rewards[..., None].astype(np.float32)
+        parts = [ended[..., None], rewards, encoded]
+        if self.pairs:
+            pairs = (before[..., None] * encoded[..., None, :]).reshape(*ended.shape, -1)
+            parts += [pairs, rewards * pairs]
+        return np.concatenate(parts, -1, dtype=np.float32)
+
+    def encode(self, actions: Floats) -> Floats:
+        """Return `[..., acted]` for actions as the environment gets them."""
+        spread = actions[..., self._columns]
+        return np.where(np.isnan(self._values), spread, spread == self._values).astype(np.float32)
+
+
+class Trials(Family):
+    """An episode here is `episodes` episodes of `family`, each of at most `length` steps.
+
+    An observation is the family's own, then the `Feedback` on the step before it.
+    """
+
+    def __init__(self, family: Family, episodes: int, length: int, pairs: bool = False) -> None:
+        self.family, self.episodes, self.length = family, episodes, length
+        self.feedback = Feedback(family, pairs)
+        width = self.feedback.observed + self.feedback.width
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (width,))
+        self.action_space, self.action_scale = family.action_space, family.action_scale
+        self.horizon = episodes * length
+
+    def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
+        return self.family.sample_tasks(count, rng)
+
+    def open(self, slots: int, episodes: int) -> None:
+        assert episodes == 1, "a family restarts whole slots, so a slot holds one trial"
+        self.family.open(slots, 1)
+        self._time, self._finished = np.zeros((2, slots, 1), int)
+        self._seen = np.zeros((slots, 1, self.feedback.observed), np.float32)
+        self._tasks: list[Task] = [None] * slots
+        self._rngs: list[Any] = [None] * slots
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        self._time[slots] = self._finished[slots] = 0
+        for slot, task, rng in zip(slots, tasks, rngs, strict=True):
+            self._tasks[slot], self._rngs[slot] = task, rng
+        self._seen[slots] = self.family.reset(slots, tasks, rngs)
+        return np.pad(self._seen[slots], [(0, 0), (0, 0), (0, self.feedback.width)])
+
+    def step(self, actions: Floats, active: Flags) -> Outcome:
+        outcome = self.family.step(actions, active)
+        self._time += active
+        ended = outcome.terminated | (self._time == self.length)
+        ended = active & (ended if outcome.truncated is None else ended | outcome.truncated)
+        self._finished += ended
+        over = self._finished == self.episodes
+        feedback = self.feedback(self._seen, actions, outcome.rewards, ended)
+        self._seen[...] = outcome.observations
+        if (again := (ended & ~over).nonzero()[0]).size:
+            self._time[again] = 0
+            tasks, rngs = ([kept[i] for i in again.tolist()] for kept in (self._tasks, self._rngs))
+            self._seen[again] = self.family.reset(again, tasks, rngs)
+        return Outcome(np.concatenate([self._seen, feedback], -1), outcome.rewards, over)
+
+    def close(self) -> None:
+        self.family.close()
