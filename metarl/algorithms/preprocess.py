@@ -60,6 +60,19 @@ class Preprocess:
         returns = discounted(raw.rewards, self.discount, raw.last)[raw.mask]
         return replace(self, returns=self.returns.including(returns.unsqueeze(1)))
 
+    def blank(self) -> Self:
+        """Return one that has seen no observations."""
+        if self.observations is None:
+            return self
+        mean = self.observations.mean
+        return replace(self, observations=Moments.empty(len(mean), mean.device))
+
+    def merged(self, observations: Moments | None) -> Self:
+        """Learn from observations of which a `blank` one saw the rollouts."""
+        if self.observations is None or observations is None:
+            return self
+        return replace(self, observations=self.observations.merged(observations))
+
     def state_dict(self) -> dict[str, Any]:
         moments = {"observations": self.observations, "returns": self.returns}
         return {name: value._asdict() for name, value in moments.items() if value is not None}

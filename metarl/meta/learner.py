@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from metarl.algorithms.learner import PolicyLearner
 from metarl.core.protocols import Actor, Metrics
 from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
 
 
@@ -20,6 +21,10 @@ class MetaLearner(PolicyLearner):
     def training_tasks(self) -> Sequence[Task]:
         return self.sampler.driver.sample_tasks(self.tasks, self.stream("tasks"))
 
+    def seeds(self, stage: Seed, count: int) -> list[Seed]:
+        """Return each task's own stream within a stage."""
+        return stage.split(count)
+
     def collect(
         self,
         actor: Actor,
@@ -30,7 +35,7 @@ class MetaLearner(PolicyLearner):
         episodes: int | None = None,
     ) -> Rollouts:
         """Return the raw episodes after `k` inner steps, and log how they went."""
-        seeds = self.stream(purpose).child(k).split(len(tasks))
+        seeds = self.seeds(self.stream(purpose).child(k), len(tasks))
         with self.sampling():
             raw = self.sampler.collect(actor, tasks, seeds, episodes or self.episodes)
         for name, values in raw.scores(self.sampler.family.measures).items():

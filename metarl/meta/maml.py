@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from metarl.algorithms.advantages import Advantages
+from metarl.algorithms.advantages import Advantages, Estimate
 from metarl.algorithms.fine_tuning import Adapter, FineTuning
 from metarl.algorithms.problems import PolicyProblem
 from metarl.core.problem import Step, Update
@@ -72,13 +72,15 @@ class Maml(MetaLearner):
         query = self.advantages(path[-1], self.accept(raw))
         metrics["baseline/explained_variance"] = query.explained_variance
 
-        credit = None
-        if self.credit:
-            credit = self.credit * sampling_credit(query, self.advantages.discount)
+        credit = self.credits(query) if self.credit else None
         inner = self.exact or torch.stack(path, 1).diff(dim=1)
         return MetaProblem(
             self.problem(query.rollouts), supports, inner, self.kl_on, credit, len(theta)
         )
+
+    def credits(self, query: Estimate) -> torch.Tensor | None:
+        """Return each task's weight on E-MAML's sampling term."""
+        return self.credit * sampling_credit(query, self.advantages.discount)
 
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
         return FineTuning(

@@ -3,12 +3,18 @@
 import copy
 import difflib
 import inspect
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from metarl.core.errors import UsageError
 from metarl.core.seeds import Seed
@@ -47,6 +53,30 @@ def open_family(source: TaskSource, seed: Seed) -> Family:
     return _from_object(references.load(source), seed)
 
 
+def portable(source: TaskSource) -> TaskSource:
+    """Return a source, to be cloudpickled, that opens the same family in a fresh process.
+
+    That process has registered no Gymnasium id of the user's, and must not run their main script.
+    """
+    if not isinstance(source, str):
+        _send_whole(inspect.getmodule(getattr(source, "unwrapped", source)))
+        return source
+    if entry_points(group=_FAMILIES, name=source) or entry_points(group=_SIMULATORS, name=source):
+        return source
+    name = source
+    if source not in gymnasium.registry:
+        location, name = references.split(source)
+        if not _send_whole(module := references.load_module(location)):
+            return source
+        if hasattr(module, name):
+            return references.load(source)
+    spec = gymnasium.spec(name)
+    if isinstance(spec.entry_point, str):
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
+    _send_whole(inspect.getmodule(spec.entry_point))
+    return partial(gymnasium.make, spec, disable_env_checker=True)
+
+
 def describe_families() -> dict[str, str]:
     """Return one line about each installed family, by name."""
     lines = {}
@@ -56,6 +86,18 @@ def describe_families() -> dict[str, str]:
         except UsageError as error:
             lines[entry.name] = str(error)
     return lines
+
+
+def _send_whole(module: ModuleType | None) -> bool:
+    """Have `module`'s code pickled by value if its name would not import it, and say if so."""
+    if module is None or not getattr(module, "__file__", None) or module.__name__ == "__main__":
+        return module is not None and module.__name__ == "__main__"
+    stems = [Path(folder, *module.__name__.split(".")).absolute() for folder in sys.path]
+    file = Path(str(module.__file__)).absolute()
+    if file.suffix != ".py" or file.with_suffix("") in stems or file.parent in stems:
+        return False
+    cloudpickle.register_pickle_by_value(module)
+    return True
 
 
 def _load(entry: EntryPoint) -> Any:

@@ -2,20 +2,24 @@
 
 import dataclasses
 import logging
+import math
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from metarl.core.errors import UsageError
 from metarl.core.protocols import Metrics
 from metarl.core.seeds import Seed
-from metarl.core.tasks import Family
-from metarl.recipes import config_file, sources
+from metarl.recipes import config_file, sources, workers
 from metarl.recipes.build import build_learner
-from metarl.recipes.families import TaskSource, open_family
-from metarl.recipes.samplers import build_sampler
+from metarl.recipes.families import TaskSource
+from metarl.recipes.memory import check_evaluation, check_training
+from metarl.recipes.placement import check_placement
+from metarl.recipes.samplers import open_sampler
 from metarl.recipes.settings import Settings
 from metarl.run.checkpoint import Checkpoint
 from metarl.run.few_shot import Evaluator
@@ -27,13 +31,13 @@ from metarl.run.result import FewShotResult
 from metarl.run.tensorboard_tracker import TensorBoardTracker, require_tensorboard
 from metarl.run.trainer import Tracker, Trainer
 from metarl.run.wandb_tracker import WandbTracker
-from metarl.sampling.oracle import Oracle
+from metarl.sampling.episodes import EpisodeSampler
 
 _log = logging.getLogger(__name__)
 
 
 class Job:
-    """A learner with its settings. `resources` closes the environments that it opens."""
+    """A learner with its settings. `resources` closes the environments and workers that it opens."""
 
     def __init__(
         self,
@@ -52,7 +56,13 @@ class Job:
         self._tasks = sources.record(source)
         self._title = f"{self._algorithm} on {sources.short_name(self._tasks)}"
         self._iteration = 0
-        self.learner = build_learner(settings, self._open_family())
+        if settings.device == "cuda" and not torch.cuda.is_available():
+            raise UsageError("This torch sees no CUDA device. Use --device cpu.")
+        self.pool = workers.open_pool(settings, resources) if settings.has_workers else None
+        self._sampler = self._open_sampler()
+        self.learner = build_learner(settings, self._sampler.family, self._sampler)
+        if settings.worker.update:
+            self.learner = workers.spread(self.learner, settings)
 
     def restore(self, folder: RunFolder, any_tasks: bool = False) -> int:
         """Load the folder's checkpoint, and return its iteration."""
@@ -79,11 +89,15 @@ class Job:
 
     def prepare(self) -> None:
         """Raise now whatever would refuse the run later, before anything is written."""
+        check_placement(self.settings)
+        if not (self.settings.ray and self.settings.worker.update):  # else the batch is elsewhere
+            check_training(self.settings, self._sampler.family)
         self.learner.prepare()
         if self.settings.tensorboard:
             require_tensorboard()
         if self.settings.eval.final or self.settings.eval.every:
             _ = self.evaluator
+        workers.start(self._sampler, self.settings)
 
     def train(self, folder: RunFolder, progress: bool) -> None:
         """Train in a locked folder up to `settings.iterations`, then evaluate."""
@@ -123,6 +137,7 @@ class Job:
             self._algorithm,
             settings.tasks,
             iteration=self._iteration,
+            env_steps=settings.env_steps or math.inf,
             checkpoint_every=settings.checkpoint.every,
             evaluate_every=settings.eval.every,
             evaluate=lambda: self.evaluate().metrics(),
@@ -148,7 +163,7 @@ class Job:
             self._iteration = trainer.iteration
             if settings.eval.final:
                 result = self._store(self.evaluate(), folder.evaluation, folder.plot)
-                metrics = {"env_steps": _env_steps(folder), **result.metrics()}
+                metrics = {"env_steps": MetricsLog(folder.metrics).env_steps(), **result.metrics()}
                 for tracker in trackers:
                     tracker.log_evaluation(metrics, folder.plot)
 
@@ -159,7 +174,11 @@ class Job:
             config, options = settings.model_dump(mode="json"), settings.wandb.model_dump()
             trackers.append(services.enter_context(WandbTracker(root, config, **options)))
         if settings.tensorboard:
-            trackers.append(services.enter_context(TensorBoardTracker(root, _env_steps(folder))))
+            trackers.append(
+                services.enter_context(
+                    TensorBoardTracker(root, MetricsLog(folder.metrics).env_steps())
+                )
+            )
         return trackers
 
     def _store(self, result: FewShotResult, numbers: Path, plot: Path) -> FewShotResult:
@@ -171,9 +190,10 @@ class Job:
 
     @cached_property
     def evaluator(self) -> Evaluator:
+        check_evaluation(self.settings, self._sampler.family)
         options = self.settings.eval
         return Evaluator(
-            build_sampler(self.settings, self._open_family()),
+            self._open_sampler(),
             Seed(self._evaluation_seed).child("evaluation"),
             steps=options.steps,
             tasks=options.tasks,
@@ -184,12 +204,8 @@ class Job:
             scored=options.scored,
         )
 
-    def _open_family(self) -> Family:
-        family = open_family(self._source, Seed(self.settings.seed).child("construction"))
-        self._resources.callback(family.close)
-        return Oracle(family) if self.settings.oracle else family
-
-
-def _env_steps(folder: RunFolder) -> int:
-    lines = MetricsLog(folder.metrics).read()
-    return int(lines[-1]["env_steps"]) if lines else 0
+    def _open_sampler(self) -> EpisodeSampler:
+        sampler = open_sampler(self.settings, self._source, self._resources)
+        if self.pool is None:
+            return sampler
+        return workers.pooled(sampler, self.pool, self.settings, self._source)

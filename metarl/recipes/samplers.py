@@ -1,20 +1,27 @@
 """From settings and a task family to the sampler that runs its episodes."""
 
-import torch
+from contextlib import ExitStack
 
-from metarl.core.errors import UsageError
+from metarl.core.seeds import Seed
 from metarl.core.tasks import Family
 from metarl.meta.compatibility import OFF_POLICY
 from metarl.recipes.catalogue import is_meta
+from metarl.recipes.families import TaskSource, open_family
 from metarl.recipes.settings import Settings
 from metarl.sampling.actions import ActionMap
 from metarl.sampling.driver import Driver
 from metarl.sampling.episodes import EpisodeSampler
+from metarl.sampling.oracle import Oracle
+
+
+def open_sampler(settings: Settings, source: TaskSource, resources: ExitStack) -> EpisodeSampler:
+    """Return a sampler of a new instance of the family. A worker makes its own the same way."""
+    family = open_family(source, Seed(settings.seed).child("construction"))
+    resources.callback(family.close)
+    return build_sampler(settings, Oracle(family) if settings.oracle else family)
 
 
 def build_sampler(settings: Settings, family: Family) -> EpisodeSampler:
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise UsageError("This torch sees no CUDA device. Use --device cpu.")
     replays = settings.off_policy_method is not None
     whole_box = replays or settings.policy.distribution == "beta"
     actions = ActionMap(

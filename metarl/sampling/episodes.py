@@ -1,7 +1,7 @@
 """Whole episodes for every task of a meta-batch at once."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
 from metarl.sampling.driver import Driver, acting
+from metarl.sampling.stream import Stream
 
 DEFAULT_HORIZON = 1000
 
@@ -57,6 +58,14 @@ class EpisodeSampler:
                     stacklevel=1,
                 )
         return driver.record(actor, steps, blank)
+
+    def stream(self, envs: int, length: int, seed: Seed, tasks: Sequence[Task] | None) -> Stream:
+        """Return a source of segments, whose environments run where this sampler's do."""
+        return Stream(self.driver, envs, length, seed, tasks)
+
+    def derived(self, make: Callable[["EpisodeSampler"], "EpisodeSampler"]) -> "EpisodeSampler":
+        """Return `make(self)`, such as a sampler of a wrapped family, on the same workers."""
+        return make(self)
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,14 @@ class Stream:
         length: int,
         seed: Seed,
         tasks: Sequence[Task] | None = None,
+        first: int = 0,
     ) -> None:
-        """With `tasks`, one for each environment, no new ones are drawn."""
+        """With `tasks`, one for each environment, no new ones are drawn.
+
+        `first` makes these the environments from that number on of a larger stream.
+        """
         self.driver, self.envs, self.length, self.seed = driver, envs, length, seed
-        self.tasks = tasks
+        self.tasks, self.numbers = tasks, range(first, first + envs)
         self.episode = np.zeros(envs, np.int64)
         self.time = np.zeros((envs, 1), np.int32)
         self.total = np.zeros((envs, 1))
@@ -60,7 +64,7 @@ class Stream:
         """Yield each step of the next segments, and the slot and return of what ended there."""
         observations = self._begin(actor)
         active, actions = np.ones((self.envs, 1), bool), [self.history]
-        noises = self.driver.noise(seed.split(self.envs), 1)
+        noises = self.driver.noise([seed.child(number) for number in self.numbers], 1)
         for _, noise in zip(range(self.length), noises, strict=False):
             step, self.memory = self.driver.step(
                 actor, observations, noise, self.memory, self.time, active
@@ -132,7 +136,7 @@ class Stream:
         return observations
 
     def _reset(self, slots: Indices) -> Floats:
-        seeds = [self.seed.child(int(slot), int(self.episode[slot])) for slot in slots]
+        seeds = [self.seed.child(self.numbers[slot], int(self.episode[slot])) for slot in slots]
         if self.tasks is None:
             tasks = [self.driver.sample_tasks(1, seed.child("task"))[0] for seed in seeds]
         else:

@@ -17,7 +17,7 @@ from metarl.recipes.settings.off_policy import OffPolicy, Replay
 from metarl.recipes.settings.pearl import Pearl
 from metarl.recipes.settings.rl2 import Rl2
 from metarl.recipes.settings.running import Checkpoint, Eval, Wandb
-from metarl.recipes.settings.section import CountOrZero, Section
+from metarl.recipes.settings.section import Count, CountOrZero, Section
 from metarl.recipes.settings.worker import Worker
 
 
@@ -32,6 +32,8 @@ class Settings(Section):
     """The root of every random stream."""
     iterations: CountOrZero = 100
     """Iterations to train for; 0 evaluates the random initialisation."""
+    env_steps: Count | None = None
+    """Stop sooner, after the iteration that reaches this many environment steps."""
     oracle: bool = False
     """Show the policy its task: the task's numbers follow each observation."""
     label: str | None = None
@@ -62,6 +64,11 @@ class Settings(Section):
     eval: Eval = Eval()
     checkpoint: Checkpoint = Checkpoint()
     wandb: Wandb = Wandb()
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether other processes sample."""
+        return self.workers > 0 or self.ray is not None
 
     @property
     def off_policy_method(self) -> str | None:
