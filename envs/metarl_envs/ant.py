@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metarl.core.tasks import Flags, Floats, Indices, Task
+from metarl.core.tasks import Flags, Floats, Indices, Pixels, Task
 from metarl_envs.simulation import ANT, TaskSimulation, balanced_directions, import_mujoco
 
 
@@ -73,6 +73,9 @@ class AntDirection(AntRun):
     def progress(self, speed: Floats) -> Floats:
         return self.tasks * speed[..., 0]
 
+    def frame(self) -> Pixels:
+        return self._camera(self.positions[0, 0], heading=(self.tasks[0, 0], 0))
+
 
 class AntHeading(AntRun):
     """Run an ant along a hidden heading, which may be any.
@@ -87,6 +90,9 @@ class AntHeading(AntRun):
 
     def progress(self, speed: Floats) -> Floats:
         return np.vecdot(self.tasks[:, None], speed)
+
+    def frame(self) -> Pixels:
+        return self._camera(self.positions[0, 0], heading=self.tasks[0])
 
 
 class AntVelocity(Ant):
@@ -125,6 +131,9 @@ class AntGoal(Ant):
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         rewards = -self._distance(self._place) - self.contact_cost()
         return rewards, np.zeros(rewards.shape, bool)
+
+    def frame(self) -> Pixels:
+        return self._camera(self.positions[0, 0], goal=self.tasks[0])
 
     def _distance(self, place: Floats) -> Floats:
         return np.abs(place - self.tasks[:, None]).sum(-1)

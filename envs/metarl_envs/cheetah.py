@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Flags, Floats, Task
+from metarl.core.tasks import Flags, Floats, Pixels, Task
 from metarl_envs.simulation import CHEETAH, TaskSimulation, balanced_directions
 
 
@@ -28,6 +28,9 @@ class CheetahDirection(Cheetah):
 
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         return self.tasks * speed, np.zeros(speed.shape, bool)
+
+    def frame(self) -> Pixels:
+        return self._camera(self.positions[0, 0], heading=(self.tasks[0, 0], 0))
 
 
 class CheetahVelocity(Cheetah):
@@ -56,6 +59,10 @@ class CheetahHoming(Cheetah):
 
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         return -np.sign(self.tasks + self.positions[..., 0]) * speed, np.zeros(speed.shape, bool)
+
+    def frame(self) -> Pixels:
+        home = np.array([-self.tasks[0, 0], 0.0])
+        return self._camera(self.positions[0, 0], goal=home)
 
     def _observe(self) -> Floats:
         place = (self.tasks + self.positions[..., 0]) / 30

@@ -4,6 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl.core.errors import RunError, UsageError
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Pixels, Task
+from metarl_envs.camera import Follower
 
 # Importing gymnasium.envs.mujoco would load its renderer too.
 _MODELS = Path(gymnasium.__file__).parent / "envs" / "mujoco" / "assets"
@@ -54,6 +56,7 @@ class Simulation(Family):
     def __init__(self) -> None:
         self.model = _load_model(self.robot)
         self._seconds = self.model.opt.timestep * self.robot.substeps
+        self.frame_rate = 1 / self._seconds
         features = self.model.nq - self.unobserved + self.model.nv
         low, high = self.model.actuator_ctrlrange.astype(np.float32).T
         self.observation_space = spaces.Box(-np.inf, np.inf, (features,), np.float64)
@@ -106,9 +109,16 @@ class Simulation(Family):
         metres = self.progress(speed)[..., None] * self._seconds if self.measures else None
         return Outcome(self._observe(), rewards, terminated, measures=metres)
 
+    def frame(self) -> Pixels:
+        return self._camera(self.positions[0, 0])
+
+    @cached_property
+    def _camera(self) -> Follower:
+        return Follower(self.model)
+
     def close(self) -> None:
         # The views keep the batch and its threads alive.
-        for name in ("_batch", "positions", "velocities", "_controls", "_place"):
+        for name in ("_batch", "_camera", "positions", "velocities", "_controls", "_place"):
             vars(self).pop(name, None)
 
     def _simulations(self, slots: Indices) -> Flags:

@@ -1,11 +1,16 @@
 """The random Markov decision processes of Duan et al. (2016)."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Episode, Family, Flags, Floats, Indices, Outcome, Task
+from metarl_envs.drawing import draw_visits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 STATES, ACTIONS = 10, 5
 
@@ -56,3 +61,6 @@ class Tabular(Family):
         self.states = np.where(active, passed.sum(-1), self.states)
         self._time += active
         return Outcome(np.eye(STATES)[self.states], rewards, np.zeros_like(active))
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        draw_visits(axes, episodes, task[..., 0])
