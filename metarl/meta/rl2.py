@@ -8,7 +8,7 @@ from torch import Tensor
 
 from metarl.algorithms.on_policy import OnPolicy
 from metarl.algorithms.values import JointProblem
-from metarl.core.masked import masked_mean
+from metarl.core.masked import centre, masked_mean, masked_std
 from metarl.core.problem import Update
 from metarl.core.protocols import Decision, Params, members_for
 from metarl.core.rollouts import Rollouts
@@ -30,10 +30,24 @@ class Rl2(OnPolicy):
         update = super().learn(params)
         (trials,) = self.collected
         episode = trials.observations[..., self.feedback.observed].cumsum(2).long()  # of the flags
-        sums = episode.flatten().bincount(trials.rewards.flatten().double(), self.episodes)
-        returns = (sums / len(episode)).tolist()
-        metrics = {f"return/step_{k}": value for k, value in enumerate(returns)}
-        metrics |= {"return/trial": sum(returns), "episodes": len(episode) * self.episodes}
+
+        def by_episode(values: Tensor) -> Tensor:
+            sums = values.new_zeros(len(values), 1, self.episodes, dtype=torch.float64)
+            return sums.scatter_add(2, episode, values.double())
+
+        scores = {"return": by_episode(trials.rewards)}
+        if trials.success is not None:
+            scores["success"] = by_episode(trials.success).clamp(max=1)
+        if trials.measures is not None:
+            columns = map(by_episode, trials.measures.unbind(3))
+            scores |= zip(self.sampler.family.measures, columns, strict=True)
+        metrics = {
+            f"{name}/step_{k}": mean
+            for name, values in scores.items()
+            for k, mean in enumerate(values.mean((0, 1)).tolist())
+        }
+        metrics["return/trial"] = trials.mean_returns().mean().item()
+        metrics["episodes"] = len(episode) * self.episodes
         return update._replace(metrics=update.metrics | metrics)
 
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> "Remembering":
@@ -117,7 +131,8 @@ class TrialActor:
 class PredictingProblem(JointProblem):
     """PPO's joint loss, plus `strength` times the squared error of a guess at each reward.
 
-    The guess is linear in the embedding and in the encoded action. Its weights follow the policy's.
+    The guess is linear in the embedding and in the encoded action, and its weights follow the
+    policy's. Rewards are standardised within the minibatch.
     """
 
     guess: MLP
@@ -126,5 +141,7 @@ class PredictingProblem(JointProblem):
 
     def extra(self, params: Params, features: Tensor) -> Tensor:
         slopes = self.guess(params[:, self.policy.size :][:, : self.guess.size], features)
-        error = (slopes * self.encode(self.rollouts.actions)).sum(-1) - self.rollouts.rewards
-        return self.strength * masked_mean(error * error, self.rollouts.mask)
+        guess = (slopes * self.encode(self.rollouts.actions)).sum(-1)
+        rewards, mask = self.rollouts.rewards, self.rollouts.mask
+        target = centre(rewards, mask) / (masked_std(rewards, mask) + 1e-8)
+        return self.strength * masked_mean((guess - target) ** 2, mask)

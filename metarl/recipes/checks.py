@@ -13,7 +13,7 @@ def check(settings: Settings) -> None:
     if is_meta(settings.algorithm):
         check_pair(settings.inner.method if settings.inner.steps else "none", settings.outer.method)
     own = _meta if is_meta(settings.algorithm) else _base
-    for conflicts in (_off_policy, _dnc, _gmps, _rl2, own, _inner, _shared):
+    for conflicts in (_off_policy, _dnc, _gmps, _rl2, _pearl, own, _inner, _shared):
         for message in conflicts(settings):
             raise UsageError(message)
 
@@ -54,6 +54,7 @@ def _off_policy(s: Settings) -> Iterator[str]:
     name, meta = s.off_policy_method, is_meta(s.algorithm)
     if name is None:
         return
+    name = name if meta else s.algorithm
     if s.policy.memory or s.policy.distribution == "beta":
         yield f"{name} trains a feed-forward actor squashed by tanh. Leave out memory and beta."
     if s.policy.action_scale is not None:
@@ -121,6 +122,17 @@ def _rl2(s: Settings) -> Iterator[str]:
         yield "RL2 learns from whole trials. Use --batch.episodes, not --batch.segment."
     if s.inner.steps:
         yield "RL2 has no inner steps. A trial's length is --batch.episodes."
+    if s.rl2.prediction and not (s.baseline.kind == "head" and s.baseline.joint):
+        yield "rl2.prediction shares the trunk. Use --baseline.kind head --baseline.joint true."
+
+
+def _pearl(s: Settings) -> Iterator[str]:
+    if s.algorithm != "pearl":
+        return
+    if s.batch.segment:
+        yield "PEARL infers a task from whole episodes. Use --batch.episodes, not --batch.segment."
+    if s.inner.steps:
+        yield "PEARL has no inner steps. It acts on a task's posterior --pearl.steps times."
 
 
 def _inner(s: Settings) -> Iterator[str]:

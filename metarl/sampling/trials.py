@@ -60,7 +60,7 @@ class Trials(Family):
         width = self.feedback.observed + self.feedback.width
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (width,))
         self.action_space, self.action_scale = family.action_space, family.action_scale
-        self.horizon = episodes * length
+        self.horizon, self.measures = episodes * length, family.measures
 
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
         return self.family.sample_tasks(count, rng)
@@ -95,7 +95,8 @@ class Trials(Family):
             self._time[again] = 0
             tasks, rngs = ([kept[i] for i in again.tolist()] for kept in (self._tasks, self._rngs))
             self._seen[again] = self.family.reset(again, tasks, rngs)
-        return Outcome(np.concatenate([self._seen, feedback], -1), outcome.rewards, over)
+        observations = np.concatenate([self._seen, feedback], -1)
+        return outcome._replace(observations=observations, terminated=over, truncated=None)
 
     def close(self) -> None:
         self.family.close()

@@ -6,7 +6,7 @@ import frozen
 from frozen import assert_close
 from metarl.nets.recurrent import GRU
 
-CELL = GRU(inputs=3, width=4)
+CELL = GRU(inputs=3, units=4)
 CELLS = [torch.nn.GRUCell(3, 4).double().requires_grad_(False) for _ in range(2)]
 PARAMS = torch.stack(
     [
@@ -32,3 +32,19 @@ def test_unrolling_carries_memory_and_clears_it_where_an_episode_starts():
             memory[starts[member, :, t]] = 0
             memory = cell(INPUTS[member, :, t], memory)
             assert_close(actual[member, :, t], memory)
+
+
+def test_carried_inputs_follow_the_state_and_do_not_change_it():
+    carrying, starts = GRU(3, 4, carried=2), torch.zeros(2, 5, 6, dtype=bool)
+    memory = torch.cat([MEMORY, torch.full((2, 5, 2), torch.nan)], -1)
+    expected = torch.cat([CELL.unroll(PARAMS, INPUTS, MEMORY, starts), INPUTS[..., :2]], -1)
+    assert_close(carrying.unroll(PARAMS, INPUTS, memory, starts), expected)
+    assert_close(carrying(PARAMS, INPUTS[:, :, 0], memory), expected[:, :, 0])
+
+
+def test_a_span_starts_units_that_keep_their_state():
+    def kept(cell):
+        params = cell.init(frozen.rng()).unsqueeze(0)
+        return cell(params, torch.zeros(1, 1, 3), torch.ones(1, 1, 200)).mean()
+
+    assert kept(GRU(3, 200)) < 0.6 < 0.9 < kept(GRU(3, 200, span=100))

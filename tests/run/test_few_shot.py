@@ -157,3 +157,36 @@ def test_the_plot_shows_the_means_under_a_title_that_stays_text(options, tmp_pat
     assert list(adaptation_figure(result, title).axes[0].lines[-1].get_ydata()) == result.returns
     save_adaptation_plot(result, title, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+class Measured(Sums):
+    trials = True
+    measures = ("double",)
+
+    def step(self, actions, active):
+        outcome = super().step(actions, active)
+        return outcome._replace(measures=2 * outcome.rewards[..., None])
+
+
+def test_experience_gain_total_and_measures_have_their_worked_values(tmp_path):
+    sampler = EpisodeSampler(Driver(Measured()))
+    result = Evaluator(sampler, Seed(0), steps=2, tasks=3, episodes=4, chunk=8)(Climber())
+    assert result.experience == [0, 4, 8]
+    assert result.gain == [(0, 0, 0), (1, 1, 1), (2, 2, 2)]  # pairing removes the tasks' spread
+    margin = 4.302653 * 120 / 3**0.5  # the tasks' totals are 12, 132 and 252
+    assert result.total == pytest.approx((132, 132 - margin, 132 + margin))
+    assert result.measures == {"double": [[0, 20, 40], [2, 22, 42], [4, 24, 44]]}
+    assert result.metrics()["eval/double/step_2"] == 24
+    assert "Total reward in 12 episodes: 132.00" in str(result)
+    (tmp_path / "result.json").write_text(result.to_json())
+    assert json.loads(result.to_json())["total"]["mean"] == 132
+    assert FewShotResult.read(tmp_path / "result.json") == result
+
+
+def test_scored_episodes_are_apart_from_those_adapted_on():
+    method, sampler = Climber(spread=1.0), EpisodeSampler(Driver(Sums()))
+    result = Evaluator(sampler, Seed(0), 1, 1, episodes=5, chunk=100, scored=1)(method)
+    assert method.rewards[0].shape == (1, 5, 1)
+    assert result.returns[0] not in method.rewards[0].flatten().tolist()
+    assert (result.experience, result.total) == ([0, 5], None)
+    assert "1 episode per task" in result.caption
