@@ -1,6 +1,6 @@
-"""2-D navigation: the MAML paper's result, every meta preset, and sampled curvature."""
+"""2-D navigation: the MAML paper's result, the baselines, every method, and sampled curvature."""
 
-from study import Arm, Study, main
+from study import BY_EPISODES, Arm, Study, main, with_baselines
 
 PRESETS = [
     "maml-trpo",
@@ -21,6 +21,11 @@ MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, 
 
 STUDIES = {
     "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")], seeds=(3, 4, 5)),
+    "baselines": Study(with_baselines("navigation")),
+    "methods": Study(
+        with_baselines("navigation", *(Arm(name, name, "navigation") for name in ("rl2", "pearl"))),
+        plot=BY_EPISODES,
+    ),
     "presets": Study(
         [*(Arm(name, name, "navigation", TEST, BUDGET) for name in PRESETS), MULTI_TASK]
     ),
@@ -34,4 +39,4 @@ STUDIES = {
 }
 
 if __name__ == "__main__":
-    main(__doc__, STUDIES)
+    main(__file__, __doc__, STUDIES)

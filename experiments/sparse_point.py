@@ -1,6 +1,6 @@
-"""GMPS against MAML-TRPO on a point whose goal pays only nearby."""
+"""A point whose goal pays only nearby: GMPS, PEARL, MAML-TRPO and the baselines."""
 
-from study import Arm, Study, main
+from study import BY_EPISODES, Arm, Study, main, with_baselines
 
 IMITATION = {"gmps.rl_after": 0, "iterations": 37, "outer.epochs": 2, "outer.lr": 1e-3}
 
@@ -9,7 +9,13 @@ ARMS = [
     Arm("imitation only", "gmps", "sparse-point", IMITATION),
     Arm("maml-trpo", "maml-trpo", "sparse-point"),
 ]
-STUDIES = {"sparse-point": Study(ARMS)}
+PEARL = Arm("pearl", "pearl", "sparse-point")
+
+STUDIES = {
+    "sparse-point": Study(ARMS),
+    "baselines": Study(with_baselines("sparse-point", PEARL), plot=BY_EPISODES),
+    "dense": Study(with_baselines("dense-point")),
+}
 
 if __name__ == "__main__":
-    main(__doc__, STUDIES)
+    main(__file__, __doc__, STUDIES)

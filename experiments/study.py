@@ -1,35 +1,37 @@
-"""What the experiment scripts share: train each arm on each seed, then print one table.
+"""What the experiment scripts share. A study is a sweep of arms over seeds, and then its plot.
 
 Finished runs are kept and unfinished ones resumed, so a study can be stopped and started again.
 """
 
 import argparse
-import json
-import math
-import multiprocessing
-import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
-import metarl
+from metarl import RunError, UsageError
+from metarl.recipes.grouping import group
+from metarl.recipes.options import Layer, flatten
+from metarl.recipes.plot import Options, compare
 from metarl.recipes.resolve import resolve
+from metarl.recipes.sweep import sweep
+from metarl.run.groups import Group
+from metarl.run.result import Estimate
+from metarl.run.tables import summary, to_markdown
 
 CURVE = "eval/return/step_1"
+ENDLESS = 100_000
+"""Iterations, where `env_steps` is what ends a run."""
 QUICK = {
-    "iterations": 2,
     "batch.tasks": 2,
     "batch.episodes": 2,
-    "batch.horizon": 10,
+    "batch.horizon": 5,
     "policy.hidden": [8],
     "eval.tasks": 2,
-    "eval.episodes": 2,
 }
+QUICK_AT_MOST = {"iterations": 2, "eval.steps": 2, "eval.episodes": 2}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Arm:
     env_steps: int | None = None
     """Train until this many environment steps, instead of for the preset's iterations."""
 
+    def layer(self) -> Layer:
+        budget = {"env_steps": self.env_steps, "iterations": ENDLESS} if self.env_steps else {}
+        return {**self.settings, **budget, "algorithm": self.algorithm, "tasks": self.tasks}
+
 
 @dataclass(frozen=True)
 class Study:
@@ -50,16 +56,53 @@ class Study:
     seeds: Sequence[int] = (0, 1, 2)
     checkpoints: Sequence[int] = ()
     """Environment steps at which to also report the one-step return, from `eval.every`."""
+    plot: Options = field(default_factory=Options)
+    references: Callable[[bool], str] | None = None
+    """From whether the study is quick to a further table, of methods that need no training."""
 
 
-def main(description: str | None, studies: Mapping[str, Study]) -> None:
+def with_baselines(
+    tasks: str, *others: Arm, settings: Mapping[str, Any] | None = None, oracle: bool = True
+) -> list[Arm]:
+    """Return MAML-TRPO, `others`, and three baselines with MAML's network, batch and inner step.
+
+    Multi-task and the oracle sample once an iteration, so they get more of them: as many episodes
+    in all. The oracle is scored on as many episodes as the others see, and does not adapt.
+    """
+    given = dict(settings or {})
+    maml = resolve("maml-trpo", tasks, overrides=given)
+    plain = flatten(resolve("maml", tasks, overrides={"inner": "none"}).model_dump())
+    joint = given | {k: v for k, v in flatten(maml.model_dump()).items() if v != plain[k]}
+    joint |= {"inner.method": "none", "inner.steps": 0}
+    joint |= {"iterations": maml.iterations * (maml.inner.steps + 1)}
+    seen = {"eval.steps": 0, "eval.episodes": maml.eval.episodes * (maml.eval.steps + 1)}
+    return [
+        Arm("maml-trpo", "maml-trpo", tasks, given),
+        *others,
+        Arm("multi-task", "maml", tasks, joint),
+        Arm("random", "maml-trpo", tasks, given | {"iterations": 0}),
+        *([Arm("oracle", "maml", tasks, joint | seen | {"oracle": True})] if oracle else []),
+    ]
+
+
+def trial(episodes: int) -> Layer:
+    """Return the settings that train and test RL2 on trials of this many episodes."""
+    return {"batch.episodes": episodes, "eval.episodes": 1, "eval.steps": episodes - 1}
+
+
+BY_EPISODES = Options(adaptation="episodes")
+"""For studies whose methods adapt on different numbers of episodes."""
+
+
+def main(script: str, description: str | None, studies: Mapping[str, Study]) -> None:
     """Run the study named on the command line; the first is the default."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("study", nargs="?", choices=list(studies), default=next(iter(studies)))
     parser.add_argument("--seeds", type=int, nargs="+", help="instead of the study's own")
     parser.add_argument("--only", nargs="+", metavar="LABEL", help="run just these rows")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="where run folders go")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at once, on one thread each")
+    parser.add_argument("--jobs", type=int, help="runs at once, each in a process of its own")
+    parser.add_argument("--ray", metavar="ADDRESS", help="a Ray cluster to train on")
     parser.add_argument("--quick", action="store_true", help="tiny runs that only try the script")
     args = parser.parse_args()
 
@@ -67,109 +110,69 @@ def main(description: str | None, studies: Mapping[str, Study]) -> None:
     labels = [arm.label for arm in study.arms]
     if unknown := set(args.only or ()) - set(labels):
         parser.error(f"there is no row {min(unknown)}; choose from {', '.join(labels)}")
-    if args.jobs < 1:
-        parser.error("--jobs must be at least 1")
-    arms = [arm for arm in study.arms if arm.label in (args.only or labels)]
-    seeds = list(dict.fromkeys(args.seeds or study.seeds))
-    out = args.out / (f"{args.study}-quick" if args.quick else args.study)
-    if args.quick:
-        arms = [_quick(arm) for arm in arms]
-
-    jobs = [(arm, seed, _folder(out, arm, seed)) for arm in arms for seed in seeds]
+    arms = {
+        arm.label: _quick(arm.layer()) if args.quick else arm.layer()
+        for arm in study.arms
+        if arm.label in (args.only or labels)
+    }
+    out = args.out / Path(script).stem / (f"{args.study}-quick" if args.quick else args.study)
+    jobs = 0 if args.jobs is None and not args.ray else args.jobs
     try:
-        results = iter(_run_all(jobs, args.jobs))
-    except (metarl.UsageError, metarl.RunError) as error:
-        parser.exit(2 if isinstance(error, metarl.UsageError) else 1, f"{error}\n")
-    rows = {arm.label: [next(results) for _ in seeds] for arm in arms}
-    print(table(rows, seeds))
-    if study.checkpoints and not args.quick:
-        print(f"\n{curves(rows, study.checkpoints)}")
+        declared = {"arms": arms, "grid": {"seed": args.seeds or study.seeds}}
+        ended = sweep(declared, out=out, jobs=jobs, ray=args.ray)
+        if ended.runs:
+            groups = group(ended.runs.values())
+            compare(groups, out / "plots", study.plot)
+            print(table(groups))
+            if study.checkpoints and not args.quick:
+                print(f"\n{curves(groups, study.checkpoints)}")
+    except (UsageError, RunError) as error:
+        parser.exit(2 if isinstance(error, UsageError) else 1, f"{error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "Stopped. The same command continues.\n")
+    if study.references:
+        print(f"\n{study.references(args.quick)}")
     print(f"\nRun folders and plots: {out}")
+    if ended.failures:
+        parser.exit(1, f"{ended}\n")
 
 
-@dataclass(frozen=True)
-class Result:
-    returns: Sequence[float]
-    env_steps: int
-    seconds: float
-    curve: Mapping[float, float]
-    """The one-step return on test tasks during training, by environment steps."""
-
-
-def run(arm: Arm, seed: int, folder: Path) -> Result:
-    """Train one arm on one seed, and evaluate it on test tasks."""
-    if (folder / "config.toml").exists():
-        trained = metarl.load(folder)
-        if len(trained.metrics) < trained.settings.iterations:
-            metarl.resume(folder)
-    else:
-        settings: dict[str, Any] = {**arm.settings, "eval.final": False} | (
-            {"iterations": 1} if arm.env_steps else {}
+def table(groups: Sequence[Group]) -> str:
+    """Return Markdown: each step's mean over seeds with Student's interval, and every seed."""
+    rows = summary(groups, plus_minus)
+    for row, found in zip(rows, groups, strict=True):
+        returns = {r.seed: r.evaluation.returns[:2][-1] for r in found.records if r.evaluation}
+        row["Each seed, after a step if any"] = ", ".join(
+            f"{seed}: {value:.2f}" for seed, value in returns.items()
         )
-        trained = metarl.train(arm.algorithm, arm.tasks, out=folder, seed=seed, **settings)
-    while arm.env_steps and (left := arm.env_steps - trained.metrics[-1]["env_steps"]) > 0:
-        totals = [line["env_steps"] for line in trained.metrics]
-        more = math.ceil(0.9 * left / np.diff(totals, prepend=0).max())
-        metarl.resume(folder, len(totals) + more)
-
-    metrics = trained.metrics
-    stored = folder / f"returns-{len(metrics)}.json"
-    if not stored.exists():
-        stored.write_text(json.dumps(metarl.evaluate(folder).returns))
-    seconds = sum(line["time/iteration"] for line in metrics)
-    curve = {line["env_steps"]: line[CURVE] for line in metrics if CURVE in line}
-    return Result(json.loads(stored.read_text()), int(metrics[-1]["env_steps"]), seconds, curve)
+    return to_markdown(rows)
 
 
-def table(rows: Mapping[str, Sequence[Result]], seeds: Sequence[int]) -> str:
-    """Return Markdown: each step's mean over seeds with its 95% interval, and every seed."""
-    steps = min(len(results[0].returns) for results in rows.values())
-    shown = min(1, steps - 1)
-    header = ["", "Env steps", "Minutes", *(f"Step {k}" for k in range(steps))]
-    header.append(f"Step {shown}, seeds {', '.join(map(str, seeds))}")
-    lines = []
-    for label, results in rows.items():
-        returns = np.array([result.returns for result in results])
-        lines.append(
-            [
-                label,
-                f"{np.mean([result.env_steps for result in results]):,.0f}",
-                f"{np.mean([result.seconds for result in results]) / 60:.1f}",
-                *(_interval(returns[:, k].tolist()) for k in range(steps)),
-                ", ".join(f"{value:.2f}" for value in returns[:, shown]),
-            ]
-        )
-    return _markdown(header, lines)
-
-
-def curves(rows: Mapping[str, Sequence[Result]], checkpoints: Sequence[int]) -> str:
+def curves(groups: Sequence[Group], checkpoints: Sequence[int]) -> str:
     """Return Markdown: the one-step return at each checkpoint, between evaluations on a line."""
 
-    def at(steps: int, results: Sequence[Result]) -> str:
-        if not all(r.curve and min(r.curve) <= steps <= max(r.curve) for r in results):
+    def at(steps: int, found: Group) -> str:
+        seeds = [record.series(CURVE) for record in found.records]
+        if not all(x.size and x[0] <= steps <= x[-1] for x, _ in seeds):
             return ""
-        return _interval([np.interp(steps, [*r.curve], [*r.curve.values()]) for r in results])
+        return plus_minus([np.interp(steps, x, y) for x, y in seeds])
 
-    lines = [[label, *(at(n, results) for n in checkpoints)] for label, results in rows.items()]
-    return _markdown(["Env steps", *(f"{steps:,}" for steps in checkpoints)], lines)
-
-
-def _markdown(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    return "\n".join(
-        f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *lines)
+    return to_markdown(
+        [{"Env steps": g.label} | {f"{n:,}": at(n, g) for n in checkpoints} for g in groups]
     )
 
 
-def _interval(values: Sequence[float]) -> str:
-    if len(values) == 1:
-        return f"{values[0]:.2f}"
-    return f"{np.mean(values):.2f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.2f}"
+def plus_minus(values: Sequence[float]) -> str:
+    """Return the mean, and half of Student's 95% interval."""
+    mean, _, high = Estimate.of(values)
+    return f"{mean:.2f}" + (f" ± {high - mean:.2f}" if len(values) > 1 else "")
 
 
-def _quick(arm: Arm) -> Arm:
+def _quick(layer: Layer) -> Layer:
     """Shrink whatever the arm's settings make large."""
-    full = resolve(arm.algorithm, arm.tasks, overrides=arm.settings)
-    small: dict[str, Any] = dict(QUICK)
+    full = resolve(None, None, overrides=layer)
+    values = flatten(full.model_dump())
+    small: Layer = QUICK | {name: min(values[name], n) for name, n in QUICK_AT_MOST.items()}
     if full.batch.segment:
         del small["batch.tasks"], small["batch.episodes"]
         small["batch.segment"] = 16
@@ -180,16 +183,4 @@ def _quick(arm: Arm) -> Arm:
     if full.outer.method == "imitation":
         experts = [*full.gmps.expert_options, "iterations=1"]
         small |= {"outer.epochs": 2, "gmps.expert_options": experts}
-    return replace(arm, settings={**arm.settings, **small}, env_steps=arm.env_steps and 200)
-
-
-def _folder(out: Path, arm: Arm, seed: int) -> Path:
-    return out / arm.tasks / arm.label.replace(" ", "-") / f"seed-{seed}"
-
-
-def _run_all(jobs: Sequence[tuple[Arm, int, Path]], processes: int) -> list[Result]:
-    if processes == 1:
-        return [run(*job) for job in jobs]
-    os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        return list(pool.map(run, *zip(*jobs, strict=True)))
+    return layer | small

@@ -30,8 +30,7 @@ def adaptation_figure(result: FewShotResult, title: str) -> Figure:
     for panel in axes:
         panel.set_xlabel("Adaptation steps")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        panel.spines[["top", "right"]].set_visible(False)
-        panel.grid(axis="y", alpha=0.25)
+        tidy(panel)
     figure.supxlabel(result.caption, fontsize="small", color="0.35")
     return figure
 
@@ -40,6 +39,12 @@ def save_adaptation_plot(result: FewShotResult, title: str, path: Path) -> None:
     """Write the figure as a PNG."""
     with replacing(path) as file:
         adaptation_figure(result, title).savefig(file, format="png", dpi=150)
+
+
+def tidy(axes: Axes) -> None:
+    """Give a panel the look that all figures share."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
 
 
 def _draw_returns(axes: Axes, result: FewShotResult) -> None:

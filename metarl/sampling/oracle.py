@@ -1,6 +1,7 @@
 """Any family with its task in plain sight: the reference that adaptation tries to match."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
@@ -8,14 +9,20 @@ from torch.utils._pytree import tree_leaves
 
 from metarl.core.errors import UsageError
 from metarl.core.seeds import Seed
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Episode, Family, Flags, Floats, Indices, Outcome, Pixels, Task
 from metarl.sampling.guard import reported
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def task_numbers(tasks: Sequence[Task]) -> Floats | None:
-    """Return `[task, number]`, or None unless the tasks are equally many finite numbers."""
+    """Return `[task, number]`, or None unless the tasks hold equally many. Text is passed over."""
     try:
-        rows = [np.hstack([np.ravel(leaf) for leaf in tree_leaves(task)]) for task in tasks]
+        rows = [
+            np.hstack([np.ravel(leaf) for leaf in tree_leaves(task) if not isinstance(leaf, str)])
+            for task in tasks
+        ]
         numbers = np.array(rows, float)
     except (TypeError, ValueError):
         return None
@@ -31,10 +38,11 @@ class Oracle(Family):
         self._family = family
         with reported("The environment's sample_tasks"):
             (self._example,) = family.sample_tasks(1, Seed(0).rng())
-        self._width = self._numbers([]).shape[1]
+        self._width = self._numbers([self._example]).shape[1]
         shown = spaces.Box(-np.inf, np.inf, (self._width,), np.float64)
         self.observation_space = spaces.Tuple([family.observation_space, shown])
         self.action_space, self.action_scale = family.action_space, family.action_scale
+        self.frame_rate = family.frame_rate
         self.horizon, self.finite_horizon = family.horizon, family.finite_horizon
         self.held_out, self.measures, self.trials = family.held_out, family.measures, family.trials
 
@@ -63,6 +71,13 @@ class Oracle(Family):
         shaped = self._family.shaped()
         return self if shaped is self._family else Oracle(shaped)
 
+    def frame(self) -> Pixels | None:
+        return self._family.frame()
+
+    def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
+        own = [one._replace(observations=one.observations[:, : -self._width]) for one in episodes]
+        self._family.draw(axes, task, own)
+
     def close(self) -> None:
         self._family.close()
 
@@ -72,4 +87,4 @@ class Oracle(Family):
                 f"Tasks such as {self._example!r} are not equally many numbers, so an oracle "
                 "cannot see them. Have sample_tasks give numbers, or arrays or dicts of them."
             )
-        return numbers[1:] if len(tasks) else numbers
+        return numbers[1:]

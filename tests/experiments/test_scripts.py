@@ -1,42 +1,98 @@
 """The experiment scripts run, in their quick mode, and the benchmark reports a ratio."""
 
-import importlib
 import json
 import runpy
 import shlex
 import subprocess
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 
+from metarl.recipes.resolve import resolve
+from metarl.recipes.sweep_member import essentials
+from metarl.run.groups import Group, Record
+from metarl.run.result import FewShotResult
+
 SCRIPTS = Path(__file__).parents[2] / "experiments"
 DECLARATIONS = sorted(p.stem for p in SCRIPTS.glob("*.py") if "STUDIES = " in p.read_text())
+IN_EVERY_RUN = {
+    "navigation": "methods",
+    "cheetah": "direction-baselines",
+    "off_policy": "navigation",
+}
+"""The study that `make test` runs, where that is not the script's first."""
 
 
 @pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module
+def studies(script):
+    return lambda name: runpy.run_path(SCRIPTS / f"{name}.py")["STUDIES"]
+
+
+@pytest.fixture
+def quick(script, studies, tmp_path, monkeypatch, capsys):
+    def quick(name, title):
+        pytest.importorskip("metaworld" if name == "meta_world" else "mujoco")
+        arguments = [name, title, "--quick", "--seeds", "7", "--out", str(tmp_path)]
+        monkeypatch.setattr(sys, "argv", arguments)
+        runpy.run_path(SCRIPTS / f"{name}.py", run_name="__main__")
+        printed = capsys.readouterr().out
+        assert all(f"| {arm.label} | " in printed for arm in studies(name)[title].arms)
+        written = {path.name for path in (tmp_path / name / f"{title}-quick/plots").iterdir()}
+        assert written >= {"learning.pdf", "adaptation.png", "table.csv", "table.md"}
+
+    return quick
 
 
 @pytest.mark.parametrize("name", DECLARATIONS)
-def test_each_study_prints_a_row_for_each_arm(script, name, tmp_path, monkeypatch, capsys):
-    pytest.importorskip("mujoco")
-    studies = runpy.run_path(SCRIPTS / f"{name}.py")["STUDIES"]
-    for title, study in studies.items():
-        arguments = [name, title, "--quick", "--seeds", "7", "--out", str(tmp_path)]
-        monkeypatch.setattr(sys, "argv", arguments)
-        script("study").main(None, studies)
-        printed = capsys.readouterr().out
-        assert all(f"| {arm.label} | " in printed for arm in study.arms)
+def test_each_script_runs_a_study(quick, studies, name):
+    quick(name, IN_EVERY_RUN.get(name) or next(iter(studies(name))))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", DECLARATIONS)
+def test_each_script_runs_every_study(quick, studies, name):
+    for title in studies(name):
+        quick(name, title)
+
+
+def test_every_arm_is_valid_at_full_size_and_every_family_has_its_baselines(studies):
+    rows = {}
+    for study in (study for name in DECLARATIONS for study in studies(name).values()):
+        assert len({arm.label for arm in study.arms}) == len(study.arms)
+        for arm in study.arms:
+            rows.setdefault(resolve(None, None, None, arm.layer()).tasks, set()).add(arm.label)
+    for name in distribution("metarl-lab").entry_points.select(group="metarl.families").names:
+        oracle = set() if name in ("ml10", "ml45") else {"oracle"}
+        assert rows[name] >= {"maml-trpo", "multi-task", "random", *oracle}, name
+
+
+@pytest.mark.parametrize("tasks", ["navigation", "bandit"])
+def test_baselines_differ_from_maml_only_in_what_defines_them(script, tasks):
+    arms = script("study").with_baselines(tasks, settings={"iterations": 30, "eval.episodes": 5})
+    maml, *others = (essentials(resolve(None, None, None, arm.layer())) for arm in arms)
+    joint = {"algorithm": "maml", "inner.method": "none", "inner.steps": 0, "iterations": 60}
+    assert [{k: v for k, v in other.items() if v != maml[k]} for other in others] == [
+        joint,
+        {"iterations": 0},
+        joint | {"oracle": True, "eval.steps": 0, "eval.episodes": 20},
+    ]
 
 
 def test_the_tables_give_student_intervals_and_interpolate(script):
-    study = script("study")
-    results = [study.Result([0.0, n], 10, 60.0, {0: 0.0, 10: n}) for n in (1.0, 2.0, 3.0)]
-    assert "| 2.00 ± 2.48 | 1.00, 2.00, 3.00 |" in study.table({"a": results}, [0, 1, 2])
-    assert study.curves({"a": results}, [5, 20]).endswith("| a | 1.00 ± 1.24 |  |")
+    def record(seed, n):
+        line = {"time/iteration": 30.0}
+        log = [line | {"env_steps": x, "eval/return/step_1": y} for x, y in ((0, 0.0), (10, n))]
+        means = [0.0, n]
+        return Record(
+            "", seed, log, FewShotResult(means, means, means, None, [[0.0], [n]], 4, True, True)
+        )
+
+    study, groups = script("study"), [Group("a", "t", [record(s, s + 1.0) for s in range(3)])]
+    row = "| a | 3 | 10 | 1.0 | 4 | 0.00 ± 0.00 | 2.00 ± 2.48 | 0: 1.00, 1: 2.00, 2: 3.00 |"
+    assert study.table(groups).endswith(row)
+    assert study.curves(groups, [5, 20]).endswith("| a | 1.00 ± 1.24 |  |")
 
 
 def test_the_benchmark_divides_the_baseline_s_time_by_ours():

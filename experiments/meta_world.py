@@ -1,0 +1,14 @@
+"""MAML-TRPO and the baselines on Meta-World, which needs an environment of its own.
+
+ML10 and ML45 test on other kinds of task than they train on, which no oracle could be told of.
+"""
+
+from study import Study, main, with_baselines
+
+STUDIES = {
+    name: Study(with_baselines(name, oracle=name.startswith("ml1-")))
+    for name in ("ml1-reach", "ml1-push", "ml1-pick-place", "ml10", "ml45")
+}
+
+if __name__ == "__main__":
+    main(__file__, __doc__, STUDIES)

@@ -1,0 +1,94 @@
+"""Where a sweep's runs train. Each launcher returns once its run has ended, with any failure."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from metarl.recipes.sweep_member import FAILED, complete, explain
+
+POLL_SECONDS = 0.1
+
+Order = Mapping[str, Any]
+Urgency = Callable[[], int]
+"""Whether the sweep is stopping: 0 for no, 1 for after saving, 2 for at once."""
+
+
+def log_of(folder: str | Path) -> Path:
+    return Path(f"{folder}.log")
+
+
+def here(order: Order, progress: bool) -> str | None:
+    """Train in this process."""
+    try:
+        complete(**order, progress=progress)
+    except Exception as error:
+        return explain(error)
+    return None
+
+
+def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = None) -> str | None:
+    """Train in a child. It has its own session, so that only the sweep hears Ctrl-C."""
+    log = log_of(order["out"])
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as file:
+        start = file.tell()
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "metarl.recipes.sweep_member"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=file,
+            cwd=cwd,
+            env=({} if alone else {"OMP_NUM_THREADS": "1"}) | os.environ,
+            start_new_session=True,
+        )
+    assert child.stdin is not None
+    with child.stdin:
+        with suppress(BrokenPipeError):
+            child.stdin.write(json.dumps(order).encode() + b"\n")
+        while child.returncode is None:
+            try:
+                if urgency():
+                    child.stdin.close()
+                if urgency() > 1:
+                    child.kill()
+                child.wait(POLL_SECONDS)
+            except subprocess.TimeoutExpired:
+                continue
+            except KeyboardInterrupt:  # how Ray cancels a task
+                child.stdin.close()
+    if child.returncode < 0:
+        return (
+            f"It was ended by signal {-child.returncode} ({signal.strsignal(-child.returncode)})."
+        )
+    if child.returncode == 0:
+        return None
+    lines = log.read_bytes()[start:].decode(errors="replace").splitlines()
+    told = [line.removeprefix(FAILED) for line in lines if line.startswith(FAILED)]
+    return told[-1] if told else f"It exited with status {child.returncode}."
+
+
+def on_ray(order: Order, urgency: Urgency, ray: Any, marker: Path) -> str | None:
+    """Train in a child of a Ray task, on a node that sees the file `marker`."""
+    task = ray.remote(_on_node).options(num_cpus=1, max_retries=0)
+    result, cancelled = task.remote(order, marker, os.getcwd()), 0
+    while not ray.wait([result], timeout=POLL_SECONDS)[0]:
+        if urgency() > cancelled:
+            cancelled = urgency()
+            ray.cancel(result, force=cancelled > 1)
+    try:
+        return ray.get(result)
+    except ray.exceptions.RayError as error:
+        return explain(getattr(error, "cause", None) or error)
+
+
+def _on_node(order: Order, marker: Path, cwd: str) -> str | None:
+    if not marker.exists():
+        return f"A node does not see {marker.parent}. Put --out on a file system that all share."
+    return in_process(order, lambda: 0, alone=False, cwd=cwd if os.path.isdir(cwd) else None)
