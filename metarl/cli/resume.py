@@ -16,12 +16,14 @@ class Arguments(Section):
     """The run folder."""
     iterations: Count | None = None
     """A new total of iterations. Default: the run's own."""
+    env_steps: Count | None = None
+    """A new limit on the total of environment steps. Default: the run's own, if it has one."""
     family: str | None = None
     """Where the run's tasks are now, if their file has moved or they had no name."""
     workers: CountOrZero | None = None
-    """Processes that sample. Without --ray they are on this machine. Default: the run's own."""
+    """Processes that sample; 0 for none. This or --ray replaces both of the run's own."""
     ray: str | None = None
-    """Run the workers on the Ray cluster at this HOST:PORT. Default: the run's own."""
+    """Run the workers on the Ray cluster at this HOST:PORT."""
 
 
 def run(argv: Sequence[str]) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
 from metarl.recipes.options import Layer, flatten, validate
+from metarl.recipes.placement import placed
 from metarl.recipes.references import name_of
 from metarl.recipes.resolve import CODE_OPTIONS, resolve
 from metarl.recipes.settings import Settings
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from metarl.recipes.families import TaskSource
     from metarl.recipes.job import Job
     from metarl.recipes.policy import Policy
-
-_HERE: Layer = {"workers": 0, "ray": None}
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Run:
         """
         folder = _trained(self.path)
         changes = {"eval.rate_decay": rate_decay, "eval.rate_floor": rate_floor}
-        settings = _changed(self.settings, changes, _HERE | {"eval.tasks": 1, "eval.scored": None})
+        settings = placed(_changed(self.settings, changes | {"eval.tasks": 1, "eval.scored": 1}))
         own_seed = _changed(settings, {"seed": seed}).seed
         if settings.batch.per_task:
             raise UsageError(
@@ -123,12 +122,13 @@ def resume(
     run: str | PathLike[str],
     iterations: int | None = None,
     *,
+    env_steps: int | None = None,
     family: "TaskSource | None" = None,
     workers: int | None = None,
     ray: str | None = None,
     progress: bool = True,
 ) -> Run:
-    """Continue a run from its checkpoint, up to a new total of `iterations` if one is given.
+    """Continue a run from its checkpoint, up to new totals of `iterations` and `env_steps`.
 
     `family` stands in for recorded tasks that this process cannot find. `workers` and `ray`
     replace the run's own together, so `workers` alone moves a run off its cluster.
@@ -136,9 +136,9 @@ def resume(
     folder = RunFolder.existing(Path(run))
     resumed = Run(folder.path.absolute())
     with folder.locked(), ExitStack() as resources:
-        changes = {"iterations": iterations, "workers": workers, "ray": ray}
-        moved = workers is not None or ray is not None
-        settings = _changed(resumed.settings, changes, _HERE if moved else None)
+        settings = _changed(resumed.settings, {"iterations": iterations, "env_steps": env_steps})
+        if workers is not None or ray is not None:
+            settings = placed(settings, workers, ray)
         source = sources.recall(settings.tasks, resumed.path) if family is None else family
         job = resources.enter_context(_job(settings, source))
         done = job.restore(folder) if folder.started else 0
@@ -180,10 +180,8 @@ def evaluate(
         "eval.scored": scored,
         "eval.rate_decay": rate_decay,
         "eval.rate_floor": rate_floor,
-        "workers": workers,
-        "ray": ray,
     }
-    settings = _changed(config_file.stored(folder.config), changes, _HERE)
+    settings = placed(_changed(config_file.stored(folder.config), changes), workers, ray)
     evaluation_seed = _changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
     with _job(settings, source, evaluation_seed) as job:
@@ -213,10 +211,10 @@ def _trained(path: Path) -> RunFolder:
     return folder
 
 
-def _changed(settings: Settings, changes: Layer, defaults: Layer | None = None) -> Settings:
-    """Apply `defaults`, and over them those `changes` that are not `None`."""
+def _changed(settings: Settings, changes: Layer) -> Settings:
+    """Return `settings` with those of the `changes` that are not `None`."""
     given = {name: value for name, value in changes.items() if value is not None}
-    return validate(Settings, flatten(settings.model_dump()) | (defaults or {}) | given)
+    return validate(Settings, flatten(settings.model_dump()) | given)
 
 
 def _with_code_named(layer: Layer) -> Layer:

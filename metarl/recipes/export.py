@@ -29,7 +29,7 @@ def export(
     squash = actions.squash or not isinstance(actor, PolicyActor | TrialActor)
     shared = (preprocess, actions, squash)
     if isinstance(actor, TrialActor):
-        module = _Trial(actor, _own(actor.network), *shared)
+        module = _Trial(actor, *shared)
     elif isinstance(actor, PolicyActor):
         kind = _Recurrent if actor.policy.cell else _FeedForward
         module = kind(actor.policy, _own(actor), *shared)
@@ -75,7 +75,7 @@ class _FeedForward(nn.Module):
         cell, body, _ = (part[0].cpu() for part in policy.split(params.detach()))
         self.body, self.head, self.squash = _layers(policy.body, body), policy.head, squash
         if policy.cell:
-            self.cell, self.memory_size = _cell(policy.cell, cell), policy.cell.width
+            self.cell, self.memory_size = _cell(policy.cell, cell), policy.cell.units
         self.clip = preprocess.observation_clip if preprocess.observations else None
         if preprocess.observations:
             self.mean, self.std = (_buffer(x) for x in preprocess._mean_and_std)
@@ -105,36 +105,37 @@ class _Recurrent(_FeedForward):
 
 
 class _Trial(_FeedForward):
-    """RL2. Its memory is the GRU's, the last action, and a 1 once the episode is under way."""
+    """RL2. Its memory is the GRU's, the last observation and action, and 1 within an episode."""
 
     def __init__(
-        self,
-        actor: TrialActor,
-        params: Tensor,
-        preprocess: Preprocess,
-        actions: ActionMap,
-        squash: bool,
+        self, actor: TrialActor, preprocess: Preprocess, actions: ActionMap, squash: bool
     ) -> None:
-        super().__init__(actor.network.policy, params, preprocess, actions, squash)
-        self.start = _buffer(actor.state.flatten())
-        self.columns = nn.Buffer(torch.tensor(actor.feedback._columns))
-        self.choices = _buffer(torch.as_tensor(actor.feedback._values).nan_to_num())
-        self.continuous = nn.Buffer(torch.as_tensor(actor.feedback._values).isnan())
-        self.width = self.memory_size
-        self.memory_size = len(self.start) - 1
+        super().__init__(actor.network.policy, _own(actor.network), preprocess, actions, squash)
+        feedback, state = actor.feedback, actor.state.flatten()
+        self.first_hidden = _buffer(state[: self.memory_size])
+        self.first_feedback = _buffer(state[-feedback.width :])
+        self.columns = nn.Buffer(torch.tensor(feedback._columns))
+        self.choices = _buffer(torch.tensor(feedback._values).nan_to_num())
+        self.continuous = nn.Buffer(torch.tensor(feedback._values).isnan())
+        self.sizes = [self.memory_size, feedback.observed, feedback.acted, 1]
+        self.memory_size, self.pairs = sum(self.sizes), feedback.pairs
 
     def forward(  # type: ignore[override]
         self, observation: Tensor, memory: Tensor, reward: Tensor
     ) -> tuple[Tensor, Tensor]:
-        running, reward = memory[..., -1:], reward.unsqueeze(-1)
-        state = torch.cat([memory[..., :-1], reward, torch.zeros_like(reward)], -1)
-        state = state.where(running > 0, self.start)
-        inputs = torch.cat([observation, state[..., self.width :]], -1)
-        hidden = self.cell(self._see(inputs), state[..., : self.width])
-        action = self._act(hidden)
+        hidden, before, acted, running = memory.split(self.sizes, -1)
+        reward = reward.unsqueeze(-1)
+        parts = [torch.zeros_like(reward), reward, acted]
+        if self.pairs:
+            pairs = (before.unsqueeze(-1) * acted.unsqueeze(-2)).flatten(-2)
+            parts += [pairs, reward * pairs]
+        feedback = torch.cat(parts, -1).where(running > 0, self.first_feedback)
+        inputs = self._see(torch.cat([observation, feedback], -1))
+        hidden = self.cell(inputs, hidden.where(running > 0, self.first_hidden))
+        action = self._act(torch.cat([hidden, inputs[..., : self.sizes[1]]], -1))
         spread = action.index_select(-1, self.columns)
-        told = spread.where(self.continuous, (spread == self.choices).float())
-        return action, torch.cat([hidden, told, torch.ones_like(running)], -1)
+        acted = spread.where(self.continuous, (spread == self.choices).float())
+        return action, torch.cat([hidden, observation, acted, torch.ones_like(running)], -1)
 
 
 def _own(actor: PolicyActor) -> Tensor:
@@ -162,7 +163,7 @@ def _layers(network: MLP, params: Tensor) -> nn.Sequential:
 
 def _cell(gru: GRU, params: Tensor) -> nn.Module:
     w, b, u, c = (part[0] for part in gru._unpack(params.unsqueeze(0)))
-    cell = skip_init(nn.GRUCell, gru.inputs, gru.width)
+    cell = skip_init(nn.GRUCell, gru.inputs, gru.units)
     cell.load_state_dict({"weight_ih": w.T, "bias_ih": b[0], "weight_hh": u.T, "bias_hh": c[0]})
     return cell
 

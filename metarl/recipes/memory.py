@@ -120,6 +120,7 @@ class Needs:
         if s.outer.method == s.off_policy_method:
             added = s.batch.segment * s.batch.envs or self.stages * s.batch.episodes * self.horizon
             rows = members * min(s.replay.capacity, max(s.iterations, 1) * added)
+            rows = min(rows, (s.env_steps or rows) + members * added)
             yield Need(rows * self._transition, "the replay", "replay.capacity" + tasks)
 
     def training(self) -> Iterator[Need]:

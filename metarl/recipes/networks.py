@@ -24,13 +24,15 @@ def check_family(settings: Settings, family: Family) -> None:
             f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
             "sample_tasks(n) and set_task(task), or train one policy with ppo or sac."
         )
-    method, space = settings.off_policy_method, family.action_space
+    method, space, instead = settings.off_policy_method, family.action_space, "ppo or trpo"
+    if settings.algorithm == "pearl":
+        method, instead = "pearl", "rl2 or maml-trpo"
     for part in action_parts(space):
         if method and isinstance(part, Choice):
-            raise UsageError(f"{method} needs continuous actions, not {space}. Use ppo or trpo.")
+            raise UsageError(f"{method} needs continuous actions, not {space}. Use {instead}.")
         if method and isinstance(part, Interval) and not part.bounded.all():
             raise UsageError(
-                f"{method} needs bounded actions, not {space}. Bound them, or use ppo."
+                f"{method} needs bounded actions, not {space}. Bound them, or use {instead}."
             )
         if settings.eval.deterministic and isinstance(part, Choice):
             raise UsageError(

@@ -1,6 +1,6 @@
 """Episodes that a user collected, in the environment's own values, as a sampler's `Rollouts`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,7 +101,7 @@ def finite(value: Any, name: str) -> Floats:
     """Return a user's numbers in float32."""
     try:
         with np.errstate(over="ignore"):
-            numbers = np.array(value, np.float32)
+            numbers = np.asarray(value).astype(np.float32)
     except (TypeError, ValueError):
         raise UsageError(f"{name} must be numeric.") from None
     if not np.isfinite(numbers).all():
@@ -159,13 +159,13 @@ def _checked(episodes: Iterable[Mapping[str, Any]], driver: Driver) -> list[_Epi
 
 def _episode(given: Mapping[str, Any], driver: Driver, name: str) -> _Episode:
     for key in _KEYS:
-        if key not in given or not hasattr(given[key], "__len__"):
+        if not isinstance(given.get(key), Sized) or getattr(given[key], "ndim", 1) == 0:
             raise UsageError(f"{name} needs `{key}`: a list or an array with an entry per step.")
-    seen, taken, paid = counts = [len(given[key]) for key in _KEYS]
+    seen, taken, paid = (len(given[key]) for key in _KEYS)
     if not taken or paid != taken or seen not in (taken, taken + 1):
         raise UsageError(
-            f"{name} has {{}} observations, {{}} actions and {{}} rewards. ".format(*counts)
-            + "It needs at least one step, one of each per step, and at most one more observation."
+            f"{name} has {seen} observations, {taken} actions and {paid} rewards. It needs at "
+            "least one step, one of each per step, and at most one more observation."
         )
     rewards = finite(given["rewards"], f"{name}['rewards']")
     if rewards.size != taken:

@@ -90,10 +90,11 @@ def kill_at_each(root, final, *events):
         victim.start()
         victim.join()
         if victim.exitcode != -signal.SIGKILL:
-            return {"kills": report, "status": victim.exitcode}
+            break
         files = sorted(path.name for path in folder.glob("[!.]*"))
         same = outcome(carry_on("ppo", folder, changes)) == outcome(whole)
         report.append({"files": files, "same": same})
+    return {"kills": report, "status": victim.exitcode}
 
 
 def fill_the_disk(root, stride, *flags):
@@ -115,11 +116,12 @@ def fill_the_disk(root, stride, *flags):
         status, said = command(folder)
         filler.unlink()
         if status == 0:
-            whole = outcome(metarl.load(folder))
-            return [entry | {"same": ended == whole} for entry, ended in report]
+            break
         entry = {"status": [status, command(folder)[0]], "said": said}
         report.append((entry, outcome(metarl.load(folder))))
         shutil.rmtree(folder)
+    whole = outcome(metarl.load(folder))
+    return [entry | {"same": ended == whole} for entry, ended in report]
 
 
 if __name__ == "__main__":
