@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from metarl.recipes.render import render
     from metarl.recipes.settings import Settings
     from metarl.recipes.sweep import sweep
+    from metarl.recipes.variation import vary
     from metarl.run.result import FewShotResult
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "resume",
     "sweep",
     "train",
+    "vary",
 ]
 
 _HOMES = {
@@ -38,6 +40,7 @@ _HOMES = {
     "RunError": "core.errors",
     "Settings": "recipes.settings",
     "UsageError": "core.errors",
+    "vary": "recipes.variation",
     **{name: f"recipes.{name}" for name in ("plot", "render", "sweep")},
     **dict.fromkeys(["Run", "evaluate", "load", "resume", "train"], "recipes.api"),
 }

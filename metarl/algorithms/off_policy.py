@@ -107,13 +107,5 @@ class OffPolicy(PolicyLearner):
         return int(now * self.updates_per_step) - int(before * self.updates_per_step)
 
     def _draw(self, rng: np.random.Generator) -> Transitions:
-        """Replay holds raw values, so that a batch is filtered by today's statistics."""
-        raw, preprocess = (
-            self.replay.sample(self.practice.batch, rng, self.params.device),
-            self.preprocess,
-        )
-        return raw._replace(
-            observations=preprocess.see(raw.observations),
-            rewards=preprocess.scale(raw.rewards),
-            next_observations=preprocess.see(raw.next_observations),
-        )
+        raw = self.replay.sample(self.practice.batch, rng, self.params.device)
+        return self.preprocess.transitions(raw)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from metarl.core.rollouts import Rollouts
+from metarl.core.transitions import Transitions
 from metarl.losses.returns import discounted
 from metarl.sampling.normalizer import Moments
 
@@ -45,6 +46,14 @@ class Preprocess:
         seen = self.see(raw.observations)
         return raw.replace(
             observations=seen, next_observations=following, rewards=self.scale(raw.rewards)
+        )
+
+    def transitions(self, raw: Transitions) -> Transitions:
+        """Replay holds raw values, so that a batch is filtered by today's statistics."""
+        return raw._replace(
+            observations=self.see(raw.observations),
+            rewards=self.scale(raw.rewards),
+            next_observations=self.see(raw.next_observations),
         )
 
     def after_observations(self, raw: Rollouts) -> Self:

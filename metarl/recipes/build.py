@@ -89,7 +89,7 @@ def _gmps(parts: Parts) -> Gmps:
     settings, policy = parts.settings, parts.policy
     gmps, outer = settings.gmps, settings.outer
     likelihood = gmps.loss == "likelihood" or not isinstance(policy.head, GaussianHead)
-    guide: Guide = Experts(settings, parts.sampler.family, build_learner, likelihood)
+    guide: Guide = Experts(settings, parts.sampler, build_learner, likelihood)
     if gmps.experts[0].lower().endswith(".npz"):
         guide = DemonstrationsFile(Path(gmps.experts[0]), parts.sampler.driver)
     fit = Epochs(outer.lr, outer.epochs, outer.minibatches, outer.max_grad_norm)

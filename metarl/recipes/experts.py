@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,11 @@ from metarl.recipes.catalogue import algorithms
 from metarl.recipes.families import open_family
 from metarl.recipes.options import flatten, validate
 from metarl.recipes.resolve import expert_settings
+from metarl.recipes.samplers import build_sampler
 from metarl.recipes.settings import Settings
 from metarl.run.checkpoint import Checkpoint
 from metarl.run.folder import RunFolder
+from metarl.sampling.episodes import EpisodeSampler
 
 _log = logging.getLogger(__name__)
 
@@ -43,12 +46,12 @@ class Experts:
     def __init__(
         self,
         settings: Settings,
-        family: Family,
-        build: Callable[[Settings, Family], PolicyLearner],
+        sampler: EpisodeSampler,
+        build: Callable[[Settings, Family, EpisodeSampler], PolicyLearner],
         likelihood: bool,
     ) -> None:
         self.likelihood = likelihood
-        self.settings, self.family, self.build = settings, family, build
+        self.settings, self.sampler, self.build = settings, sampler, build
         self.teams: list[_Team] = []
         self.env_steps = 0
         self._saved: Sequence[Mapping[str, Any]] = ()
@@ -145,9 +148,8 @@ class Experts:
         """Experts' tasks are drawn again from this run's family, which must give the same ones."""
         seed = Seed(self.settings.seed).child("construction")
         with closing(open_family(source, seed)) as theirs:
-            draws = [
-                tree_leaves(list(f.sample_tasks(8, seed.rng()))) for f in (theirs, self.family)
-            ]
+            families = theirs, self.sampler.family
+            draws = [tree_leaves(list(f.sample_tasks(8, seed.rng()))) for f in families]
         return len(draws[0]) == len(draws[1]) and all(map(np.array_equal, *draws))
 
     def _team(self, settings: Settings, state: Mapping[str, Any] | None) -> _Team:
@@ -159,7 +161,12 @@ class Experts:
             changes |= dict.fromkeys(["inner.objective", "outer.objective", "outer.rule"])
             changes |= {"replay.capacity": 1, "dnc.partition": "start"}
         settings = validate(Settings, flatten(settings.model_dump()) | changes)
-        learner = self.build(settings, self.family.shaped())
+        sampler = self.sampler.derived(partial(_shaped, settings))
+        learner = self.build(settings, sampler.family, sampler)
         if state is not None:
             learner.load_state_dict(state)
         return _Team(settings, learner, untrained=state is None)
+
+
+def _shaped(settings: Settings, sampler: EpisodeSampler) -> EpisodeSampler:
+    return build_sampler(settings, sampler.family.shaped())

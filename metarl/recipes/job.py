@@ -30,14 +30,14 @@ from metarl.run.progress import show_progress
 from metarl.run.result import FewShotResult
 from metarl.run.tensorboard_tracker import TensorBoardTracker, require_tensorboard
 from metarl.run.trainer import Tracker, Trainer
-from metarl.run.wandb_tracker import WandbTracker
+from metarl.run.wandb_tracker import WandbTracker, uses_wandb
 from metarl.sampling.episodes import EpisodeSampler
 
 _log = logging.getLogger(__name__)
 
 
 class Job:
-    """A learner with its settings. `resources` closes the environments and workers that it opens."""
+    """A learner with its settings. `resources` closes its environments and workers."""
 
     def __init__(
         self,
@@ -170,7 +170,7 @@ class Job:
     def _open_trackers(self, folder: RunFolder, services: ExitStack) -> list[Tracker]:
         settings, root = self.settings, folder.config.parent
         trackers: list[Tracker] = []
-        if settings.wandb.project:
+        if uses_wandb(root, settings.wandb.project):
             config, options = settings.model_dump(mode="json"), settings.wandb.model_dump()
             trackers.append(services.enter_context(WandbTracker(root, config, **options)))
         if settings.tensorboard:

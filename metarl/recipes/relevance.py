@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from metarl.meta.compatibility import CONSTRAINED, OFF_POLICY
-from metarl.recipes.catalogue import algorithms, is_meta
+from metarl.recipes.catalogue import algorithms, is_base, is_meta
 from metarl.recipes.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -32,11 +32,13 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
     limited = bool(used & {*CONSTRAINED, "ppo-penalty"}) or s.outer.adapt_penalty
     exact = s.inner.steps > 0 and not s.inner.first_order and outer != "reptile"
     learned = s.baseline.kind not in ("none", "linear")
-    alone = replays is not None and not is_meta(s.algorithm)
-    as_outer = outer in OFF_POLICY and not alone
+    alone = replays is not None and is_base(s.algorithm)
+    as_outer = outer in OFF_POLICY and is_meta(s.algorithm)
+    tunes = is_meta(s.algorithm) or is_base(s.algorithm)
     on_policy = replays is None or as_outer
     deterministic = replays in ("ddpg", "td3", "top")
     return [
+        ("inner eval.rate_decay eval.rate_floor", tunes, "a method that adapts its parameters"),
         ("outer.lr", adam or outer == "reptile", "an Adam or Reptile outer step"),
         ("outer.epochs outer.minibatches outer.max_grad_norm", adam, "outer vpg or a PPO"),
         (
@@ -73,13 +75,14 @@ def _rules(s: Settings) -> list[tuple[str, bool, str]]:
             outer == "dnc",
             "outer dnc",
         ),
+        ("worker", s.has_workers, "--workers or --ray"),
         ("rl2", s.algorithm == "rl2", "rl2"),
         ("pearl", s.algorithm == "pearl", "pearl"),
         ("gmps", outer == "imitation", "gmps"),
         ("gmps.expert_options", s.gmps.experts[0] in algorithms(), "experts that this run trains"),
         ("replay off_policy", replays is not None, "ddpg, td3, sac or top"),
         ("replay.warmup replay.updates_per_step", alone, "ddpg, td3, sac or top alone"),
-        ("replay.capacity replay.save", alone or as_outer, "an off-policy outer or base method"),
+        ("replay.capacity replay.save", outer in OFF_POLICY, "an off-policy outer or base method"),
         ("off_policy.temperature off_policy.tune_temperature", replays == "sac", "sac"),
         ("off_policy.target_entropy", replays == "sac", "sac"),
         ("off_policy.quantiles off_policy.huber off_policy.optimism", replays == "top", "top"),

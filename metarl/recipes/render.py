@@ -10,6 +10,7 @@ from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
 from metarl.recipes.api import _changed
 from metarl.recipes.media import log_media
+from metarl.recipes.settings.worker import Worker
 from metarl.run.folder import RunFolder, replacing
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ def render(
             raise UsageError(f"One picture shows 1 to {MOST_TASKS} tasks, not {tasks!r}.")
         settings = _changed(settings, {"eval.tasks": max(tasks, settings.eval.tasks)})
     evaluation_seed = _changed(settings, {"seed": seed}).seed
+    # The episodes are watched as they are played, so they are played in this process.
+    settings = settings.model_copy(update={"workers": 0, "ray": None, "worker": Worker()})
     source = sources.recall(settings.tasks, folder.path) if family is None else family
 
     from metarl.recipes.job import Job
@@ -51,7 +54,7 @@ def render(
         iteration = job.restore(folder, any_tasks=True)
         evaluator, name = job.evaluator, sources.short_name(sources.record(source))
         played = evaluator.sampler.family
-        tested = evaluator._test_tasks() if evaluator.fixed is None else evaluator.fixed
+        tested = evaluator.test_tasks()
         shown = tested[: tasks or (3 if played.has_tasks else 1)]
         film = _has_frames(evaluator, shown[0], name)
         path = _destination(out, folder, ".gif" if film else ".png")

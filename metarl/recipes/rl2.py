@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from metarl.core.tasks import Family
 from metarl.meta.rl2 import PredictingProblem, Rl2
 from metarl.nets.mlp import MLP
 from metarl.nets.policies import NetworkPolicy
@@ -15,20 +14,14 @@ from metarl.recipes.networks import build_policy
 from metarl.recipes.parts import Parts
 from metarl.recipes.settings import Settings
 from metarl.sampling.driver import Driver
-from metarl.sampling.episodes import DEFAULT_HORIZON, EpisodeBatches, EpisodeSampler
+from metarl.sampling.episodes import EpisodeBatches, EpisodeSampler
 from metarl.sampling.trials import Trials
 
 
-def training_family(settings: Settings, family: Family) -> Trials:
-    """Return the family whose episodes are whole trials. Its horizon is the trial's."""
-    length = settings.batch.horizon or family.horizon or DEFAULT_HORIZON
-    return Trials(family, settings.batch.episodes, length, settings.rl2.pairs)
-
-
 def build(settings: Settings, sampler: EpisodeSampler) -> Rl2:
-    if not isinstance(trials := sampler.family, Trials):
-        trials = training_family(settings, trials)
-        sampler = EpisodeSampler(Driver(trials, None, sampler.driver.actions, settings.device))
+    sampler = sampler.derived(partial(_of_trials, settings))
+    trials = sampler.family
+    assert isinstance(trials, Trials)
     feedback, actions = trials.feedback, sampler.driver.actions
     parts = Parts(settings, sampler, _policy(settings, trials))
     fields = on_policy.fields(parts)
@@ -48,6 +41,11 @@ def build(settings: Settings, sampler: EpisodeSampler) -> Rl2:
         episodes=settings.batch.episodes,
         feedback=feedback,
     )
+
+
+def _of_trials(settings: Settings, sampler: EpisodeSampler) -> EpisodeSampler:
+    trials = Trials(sampler.family, settings.batch.episodes, sampler.horizon, settings.rl2.pairs)
+    return EpisodeSampler(Driver(trials, None, sampler.driver.actions, settings.device))
 
 
 def _policy(settings: Settings, trials: Trials) -> NetworkPolicy:

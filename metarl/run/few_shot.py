@@ -46,7 +46,7 @@ class Evaluator:
 
     def __call__(self, method: FewShot[Any]) -> FewShotResult:
         family = self.sampler.family
-        tasks = self._test_tasks() if self.fixed is None else self.fixed
+        tasks = self.test_tasks()
         most = max(self.episodes, self.scored or 1)
         size = max(1, self.chunk // (most * self.sampler.horizon))
         groups = [range(len(tasks))[start : start + size] for start in range(0, len(tasks), size)]
@@ -68,7 +68,9 @@ class Evaluator:
             measures={name: m.tolist() for name, m in zip(family.measures, measures, strict=True)},
         )
 
-    def _test_tasks(self) -> Sequence[Task]:
+    def test_tasks(self) -> Sequence[Task]:
+        if self.fixed is not None:
+            return self.fixed
         with reported("The environment's sample_test_tasks"):
             rng = self.seed.child("tasks").rng()
             tasks = list(self.sampler.family.sample_test_tasks(self.tasks, rng))

@@ -22,7 +22,8 @@ SMALL = {
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/algorithms.md", "docs/off-policy.md", "docs/guided.md"]
+    "name",
+    ["README.md", "docs/algorithms.md", "docs/off-policy.md", "docs/guided.md", "docs/pearl.md"],
 )
 def test_the_examples_run(page, tiny_settings, name):
     if "cheetah" in page(name).text:

@@ -35,6 +35,8 @@ def test_a_task_preset_has_no_table_that_nothing_reads(tasks):
 
 @pytest.mark.parametrize("tasks", TUNED)
 def test_every_on_policy_algorithm_that_suits_a_tuned_family_builds_on_it(tasks):
+    if tasks.startswith("ml"):
+        pytest.importorskip("metaworld")
     if tasks.lower().startswith(("ant", "cheetah", "halfcheetah", "hopper", "walker")):
         pytest.importorskip("mujoco")
     family = open_family(tasks, Seed(0))
