@@ -25,7 +25,7 @@ from metarl.sampling.workers.wire import dumps
 
 START_SECONDS = 120.0
 """However short the timeout, a worker has this long to start and to import the environment."""
-_FAREWELL_SECONDS = 3.0
+_FAREWELL_SECONDS = 5.0
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -67,7 +67,9 @@ class Pool:
         self.greeting = Request(next(self.names), dumps(join), builds=True)
         self._workers = [_Worker(self, number) for number in range(size)]
         self._threads = ThreadPoolExecutor(size, "metarl-worker")
-        self._closed = False
+        self.closed = False
+        self.rounds = 0
+        """Times that the run has waited for its workers."""
 
     @property
     def traffic(self) -> int:
@@ -76,6 +78,7 @@ class Pool:
 
     def send(self, team: "Team[T]", requests: Mapping[int, Request]) -> list[bytes]:
         """Have these workers answer side by side. The first failure closes the pool."""
+        self.rounds += 1
         futures = [
             self._threads.submit(self._workers[number].ask, team, request)
             for number, request in requests.items()
@@ -93,9 +96,9 @@ class Pool:
 
     def close(self) -> None:
         """End every worker. Idle ones first close their environments."""
-        if self._closed:
+        if self.closed:
             return
-        self._closed = True
+        self.closed = True
         for worker in self._workers:
             worker.stop()
         for worker in self._workers:

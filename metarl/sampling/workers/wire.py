@@ -4,7 +4,6 @@ import io
 from typing import Any
 
 import cloudpickle
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
