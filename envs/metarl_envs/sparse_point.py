@@ -31,9 +31,12 @@ class DensePoint(Point):
 class SparsePoint(DensePoint):
     """Find a hidden goal on a half-circle, which pays only within 0.2 of it."""
 
+    measures = ("dense_return",)
+
     def score(self, before: Floats, after: Floats, goals: Floats) -> Outcome:
         dense = super().score(before, after, goals)
-        return dense._replace(rewards=np.where(-dense.rewards <= self.radius, 1 + dense.rewards, 0))
+        sparse = np.where(-dense.rewards <= self.radius, 1 + dense.rewards, 0)
+        return dense._replace(rewards=sparse, measures=dense.rewards[..., None])
 
     def shaped(self) -> Family:
         return DensePoint()

@@ -89,10 +89,23 @@ class ActorCritic:
         adapt: Callable[[Params], Params] | None = None,
     ) -> Agent:
         """Take one step. With `adapt`, the actors are `adapt(theta)`, and theta learns."""
-        noise = self._noise(batch, rng)
-        agent = self._fit_critics(agent._replace(updates=agent.updates + 1), batch, noise[0])
+        noise = self.noise(batch, rng)
+        gradient = self._critic_gradient(agent, batch, noise[0])
+        return self.step(agent, gradient, batch.observations, noise[1], adapt)
+
+    def step(
+        self,
+        agent: Agent,
+        critic_gradient: Tensor,
+        observations: Tensor,
+        noise: Tensor,
+        adapt: Callable[[Params], Params] | None = None,
+    ) -> Agent:
+        """Move the critics down their gradient, then the actor and the targets if they are due."""
+        critic, state = adam(agent.critic, critic_gradient, agent.critic_state, self.critic_lr)
+        agent = agent._replace(critic=critic, critic_state=state, updates=agent.updates + 1)
         if agent.updates % self.actor_interval == 0:
-            agent = self._improve_actor(agent, batch.observations, noise[1], adapt)
+            agent = self._improve_actor(agent, observations, noise, adapt)
         if agent.updates % self.target_interval == 0:
             lagging = (
                 agent.actor if self.actions.soft else agent.target_actor.lerp(agent.actor, self.tau)
@@ -110,6 +123,13 @@ class ActorCritic:
         return td_target(
             batch.rewards, batch.terminated, self._worth(agent, values, log_prob), self.discount
         )
+
+    def critic_loss(
+        self, agent: Agent, critic: Params, batch: Transitions, noise: Tensor
+    ) -> Tensor:
+        """Return the error of `critic` against the targets, which are constants."""
+        values = self.critics(critic, batch.observations, batch.actions)
+        return self.returns.loss(values, self.targets(agent, batch, noise))
 
     def actor_loss(
         self, agent: Agent, actor: Params, observations: Tensor, noise: Tensor
@@ -137,11 +157,11 @@ class ActorCritic:
     @torch.no_grad()
     def metrics(self, agent: Agent, batch: Transitions, rng: np.random.Generator) -> Metrics:
         """Return the losses and diagnostics on `batch`, as means over members."""
-        noise = self._noise(batch, rng)
+        noise = self.noise(batch, rng)
         values = self.critics(agent.critic, batch.observations, batch.actions)
         actor_loss, log_prob = self.actor_loss(agent, agent.actor, batch.observations, noise[1])
         found = {
-            "loss/critic": self.returns.loss(values, self.targets(agent, batch, noise[0])),
+            "loss/critic": self.critic_loss(agent, agent.critic, batch, noise[0]),
             "loss/actor": actor_loss,
             "critic/value": values,
             **self.returns.metrics(values),
@@ -160,14 +180,17 @@ class ActorCritic:
         low, high = np.mean([self.optimism.probabilities(state) for state in agent.bandits], 0)
         return {"optimism/p_pessimistic": float(low), "optimism/p_optimistic": float(high)}
 
+    def noise(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
+        """Two draws for each sample. Members share them, so that none depends on the others."""
+        noise = rng.standard_normal((2, 1, *batch.actions.shape[1:]), np.float32)
+        return torch.as_tensor(noise).to(batch.actions)
+
     @torch.enable_grad()
-    def _fit_critics(self, agent: Agent, batch: Transitions, noise: Tensor) -> Agent:
+    def _critic_gradient(self, agent: Agent, batch: Transitions, noise: Tensor) -> Tensor:
         critic = agent.critic.detach().requires_grad_()
         values = self.critics(critic, batch.observations, batch.actions)
         slope = self.returns.slope(values.detach(), self.targets(agent, batch, noise))
-        (gradient,) = torch.autograd.grad(values, critic, slope)
-        critic, state = adam(agent.critic, gradient, agent.critic_state, self.critic_lr)
-        return agent._replace(critic=critic, critic_state=state)
+        return torch.autograd.grad(values, critic, slope)[0]
 
     @torch.enable_grad()
     def _improve_actor(
@@ -201,11 +224,6 @@ class ActorCritic:
         pi = self.policy.at(actor, observations)
         assert isinstance(pi, Gaussian)
         return pi
-
-    def _noise(self, batch: Transitions, rng: np.random.Generator) -> Tensor:
-        """Two draws for each sample. Members share them, so that none depends on the others."""
-        noise = rng.standard_normal((2, 1, *batch.actions.shape[1:]), np.float32)
-        return torch.as_tensor(noise).to(batch.actions)
 
 
 def _playing(agent: Agent, bandits: list[BanditState]) -> Agent:

@@ -120,7 +120,7 @@ def _rl2(s: Settings) -> Iterator[str]:
         yield "RL2 adapts through its memory. Set --policy.memory to the GRU's width, such as 64."
     if s.batch.segment:
         yield "RL2 learns from whole trials. Use --batch.episodes, not --batch.segment."
-    if s.inner.steps:
+    if s.inner.steps or s.inner.learn_lr:
         yield "RL2 has no inner steps. A trial's length is --batch.episodes."
     if s.rl2.prediction and not (s.baseline.kind == "head" and s.baseline.joint):
         yield "rl2.prediction shares the trunk. Use --baseline.kind head --baseline.joint true."
@@ -131,7 +131,7 @@ def _pearl(s: Settings) -> Iterator[str]:
         return
     if s.batch.segment:
         yield "PEARL infers a task from whole episodes. Use --batch.episodes, not --batch.segment."
-    if s.inner.steps:
+    if s.inner.steps or s.inner.learn_lr:
         yield "PEARL has no inner steps. It acts on a task's posterior --pearl.steps times."
 
 

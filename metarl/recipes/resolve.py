@@ -68,6 +68,7 @@ def expert_settings(settings: Settings) -> Settings:
         many = name in options(Settings) and options(Settings)[name].many
         given[name] = value.split(",") if many else value.strip()
     layer: Layer = {"seed": settings.seed, "batch.horizon": settings.batch.horizon}
+    layer |= {"oracle": settings.oracle}
     if algorithm != "dnc":
         layer |= {"batch.per_task": True, "batch.tasks": settings.batch.tasks}
     else:
@@ -128,7 +129,7 @@ def _presets(name: str, algorithm: Algorithm, tasks: str, chosen: Layer) -> Laye
 
     implied: Layer = {}
     for side, method in methods.items():
-        if method in OFF_POLICY:
+        if method in OFF_POLICY and algorithm.kind != "context":
             role = f"off-policy-{side}" if algorithm.kind == "meta" else "off-policy"
             implied |= _table(kinds, role) | _table(tuned, role)
     for source in (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from metarl.core.errors import UsageError
-from metarl.core.tasks import Flags, Floats
+from metarl.core.tasks import Flags, Floats, Indices
 from metarl.core.transitions import Transitions
 
 
@@ -46,11 +46,25 @@ class Replay:
             [field.numpy(force=True) for field in transitions], mask.flatten(1).numpy(force=True)
         )
 
-    def sample(self, size: int, rng: np.random.Generator, device: torch.device) -> Transitions:
-        """Draw with replacement. A member's draw does not depend on the other members."""
-        held = np.minimum(self.added, self.capacity)[:, None]
-        positions = (rng.random(size) * held).astype(np.intp)
-        rows = self.rows[np.arange(len(held))[:, None], positions]
+    def sample(
+        self,
+        size: int,
+        rng: np.random.Generator,
+        device: torch.device,
+        members: Indices | None = None,
+        span: int | None = None,
+    ) -> Transitions:
+        """Draw with replacement, for `members` or for all.
+
+        With `span`, a member's draws come from one random run of that many rows of its ring.
+        Without, they do not depend on the other members.
+        """
+        members = np.arange(len(self.added)) if members is None else members
+        held = np.minimum(self.added[members], self.capacity)[:, None]
+        places = (rng.random(size) * held.clip(max=span)).astype(np.intp)
+        if span is not None:
+            places = (places + rng.integers(held)) % held
+        rows = self.rows[members[:, None], places]
         return Transitions(*torch.as_tensor(rows, device=device).split_with_sizes(self.widths, 2))
 
     def resize(self, capacity: int) -> None:

@@ -1,0 +1,78 @@
+"""How PEARL adapts: infer the task from its episodes, and act on a sample of the belief."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from metarl.algorithms.preprocess import Preprocess
+from metarl.core.protocols import Decision, Params, members_for
+from metarl.core.rollouts import Rollouts
+from metarl.core.seeds import Seed
+from metarl.core.transitions import Transitions
+from metarl.nets.encoder import Belief, Encoder
+from metarl.nets.policies import NetworkPolicy
+
+
+@dataclass(frozen=True)
+class LatentActor:
+    """pi(a | s, z) in [-1, 1]. An episode's memory is its z, drawn once from its task's belief."""
+
+    policy: NetworkPolicy
+    params: Params
+    see: Callable[[Tensor], Tensor]
+    belief: Belief
+    seeds: Sequence[Seed]
+    """One for each task's draws of z."""
+
+    def blank_memory(self, tasks: int, episodes: int) -> Tensor:
+        shape = (episodes, self.belief.precision.size(1))
+        noise = np.stack([seed.rng().standard_normal(shape) for seed in self.seeds], axis=1)
+        return self.belief.gaussian().sample(torch.as_tensor(noise).to(self.params)).transpose(0, 1)
+
+    def __call__(self, observations: Tensor, noise: Tensor, memory: Tensor | None) -> Decision:
+        assert memory is not None
+        pi = self.policy.at(self.params, torch.cat([self.see(observations), memory], 2)[None])
+        return Decision(pi.sample(noise).tanh()[0], noise[..., :0], memory)
+
+    def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
+        return actions.new_zeros(actions.shape[:-1])
+
+    def for_tasks(self, part: range, total: int) -> "LatentActor":
+        belief = Belief(*(members_for(values, part, total) for values in self.belief))
+        return replace(self, belief=belief, seeds=[self.seeds[task] for task in part])
+
+
+class Inferred(NamedTuple):
+    """All that is kept of some tasks' episodes, however many there were."""
+
+    belief: Belief
+    tasks: range
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class PosteriorSampling:
+    """A `FewShot` that changes no parameter. Step 0 acts on the prior."""
+
+    policy: NetworkPolicy
+    actor_params: Params
+    encoder: Encoder
+    encoder_params: Params
+    preprocess: Preprocess
+    seed: Seed
+
+    def start(self, tasks: range) -> Inferred:
+        return Inferred(Belief.prior(len(tasks), self.encoder.latent, self.encoder_params), tasks)
+
+    def update(self, state: Inferred, rollouts: Rollouts) -> Inferred:
+        context, mask = Transitions.of(self.preprocess(rollouts)), rollouts.mask.flatten(1)
+        belief = self.encoder(self.encoder_params, state.belief, context, mask)
+        return Inferred(belief, state.tasks, state.step + 1)
+
+    def actor(self, state: Inferred) -> LatentActor:
+        seeds = [self.seed.child(task, state.step) for task in state.tasks]
+        return LatentActor(self.policy, self.actor_params, self.preprocess.see, state.belief, seeds)

@@ -1,0 +1,61 @@
+"""From settings to PEARL."""
+
+from dataclasses import replace
+
+from metarl.core.errors import UsageError
+from metarl.meta.pearl import LatentActorCritic, Pearl, Trained
+from metarl.nets.encoder import Encoder
+from metarl.nets.mlp import MLP
+from metarl.recipes import off_policy
+from metarl.recipes.parts import Parts
+from metarl.recipes.settings import Settings
+from metarl.sampling.episodes import EpisodeSampler
+from metarl.sampling.replay import Replay
+
+
+def build(settings: Settings, sampler: EpisodeSampler) -> Pearl:
+    options, tasks, parts = settings.pearl, settings.batch.tasks, Parts(settings, sampler)
+    critic_measure = _critic_measure(settings, sampler.family.measures)
+    body, actions = parts.policy.body, parts.policy.head.columns
+    states, *layers = body.sizes
+    body = replace(body, sizes=(states + options.latent, *layers))
+    policy = parts.policy = replace(parts.policy, body=body)
+    inputs = states * (1 + options.next_states) + actions + 1
+    sizes = (inputs, *options.encoder_hidden, 2 * options.latent)
+    encoder = Encoder(MLP(sizes, body.activation, body.tuned), options.next_states)
+    core = off_policy.actor_critic(settings, policy)
+
+    rng = parts.seed.child("parameters").rng()
+    params = policy.init(rng, settings.policy.head_gain).to(settings.device)
+    trained = Trained(core.start(params, rng), encoder.network.init(rng)[None].to(params), {})
+    return Pearl(
+        **parts.shared(),
+        params=params,
+        state=trained.flat(),
+        tasks=tasks,
+        episodes=settings.batch.episodes,
+        inner_steps=options.steps,
+        core=LatentActorCritic(core, encoder, options.kl_weight),
+        pool=parts.fixed_tasks(),
+        replay=Replay(tasks, settings.replay.capacity, states, actions),
+        recent=Replay(tasks, min(options.recent, settings.replay.capacity), states, actions),
+        updates=settings.replay.updates,
+        update_tasks=options.tasks,
+        batch=settings.replay.batch,
+        context=options.context,
+        span=options.span,
+        critic_measure=critic_measure,
+        save_replay=settings.replay.save,
+    )
+
+
+def _critic_measure(settings: Settings, measures: tuple[str, ...]) -> int | None:
+    name = settings.pearl.critic_reward
+    if name == "return":
+        return None
+    if name not in measures:
+        raise UsageError(
+            f"{settings.tasks} does not measure {name}. "
+            f"Set --pearl.critic-reward to {' or '.join(('return', *measures))}."
+        )
+    return measures.index(name)
