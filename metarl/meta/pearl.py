@@ -166,12 +166,4 @@ class Pearl(MetaLearner):
         tasks, device = rng.permutation(self.tasks)[: self.update_tasks], self.params.device
         batch = self.replay.sample(self.batch, rng, device, tasks)
         context = self.recent.sample(self.context, rng, device, tasks, self.span)
-        return self._seen(batch), self._seen(context)
-
-    def _seen(self, raw: Transitions) -> Transitions:
-        preprocess = self.preprocess
-        return raw._replace(
-            observations=preprocess.see(raw.observations),
-            rewards=preprocess.scale(raw.rewards),
-            next_observations=preprocess.see(raw.next_observations),
-        )
+        return self.preprocess.transitions(batch), self.preprocess.transitions(context)
