@@ -68,7 +68,10 @@ class Follower:
         self._mujoco.mj_kinematics(self._model, self._data)
         self._mujoco.mj_comPos(self._model, self._data)
         place = self._data.body("torso").xpos[:2]
-        self._camera.viewer.cam.lookat[:] = *place, 0.8 if self._planar else 0.4
+        viewer = self._camera.viewer
+        viewer.cam.lookat[:] = *place, 0.8 if self._planar else 0.4
+        # The floor is laid around the scene's camera, which would otherwise be the last frame's.
+        self._mujoco.mjv_updateCamera(self._model, self._data, viewer.cam, viewer.scn)
         self._data.light_xpos[0], self._data.light_xdir[0] = (*place, 3.0), (0.0, 0.0, -1.0)
         if goal is not None:
             heading = goal - place

@@ -10,6 +10,8 @@ from metarl.core.tasks import Episode, Floats
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_PATHS = 20
+
 _AGENT, _TASK, _OTHERS = "#1f5fa8", "#eb661a", "#d5dae0"
 
 
@@ -19,7 +21,7 @@ def draw_paths(
     """Draw the first two observations as paths, within `reach` of the origin, and the goal."""
     from matplotlib.patches import Circle
 
-    paths = [episode.observations[:, :2] for episode in episodes]
+    paths = [episode.observations[:, :2] for episode in episodes[:MOST_PATHS]]
     alpha = 0.9 / max(len(paths), 1) ** 0.5
     for path in paths:
         axes.plot(*path.T, color=_AGENT, alpha=alpha, linewidth=0.8)

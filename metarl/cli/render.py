@@ -4,6 +4,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 
+from rich.console import Console
+
 from metarl.cli.parsing import parse
 from metarl.recipes.options import validate
 from metarl.recipes.render import render
@@ -29,6 +31,6 @@ class Arguments(Section):
 
 def run(argv: Sequence[str]) -> None:
     given = validate(Arguments, parse(Arguments, "render", argv, positionals=["dir"]))
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), Console(stderr=True).status("Rendering"):
         path = render(given.dir, **given.model_dump(exclude={"dir"}))
     print(path)

@@ -1,16 +1,15 @@
 """A run's behaviour on test tasks, as a drawing or a video."""
 
 import os
-from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
-from metarl.recipes.api import _changed
+from metarl.recipes.api import _changed, _job, _trained
 from metarl.recipes.media import log_media
-from metarl.recipes.settings.worker import Worker
+from metarl.recipes.placement import placed
 from metarl.run.folder import RunFolder, replacing
 
 if TYPE_CHECKING:
@@ -34,23 +33,19 @@ def render(
 
     It is a GIF if the family has frames, and otherwise a PNG of the family's drawings.
     """
-    folder = RunFolder.existing(Path(run))
-    settings = _changed(config_file.stored(folder.config), {"eval.steps": steps})
+    folder = _trained(Path(run))
+    settings = placed(_changed(config_file.stored(folder.config), {"eval.steps": steps}))
     if tasks is not None:
         if not isinstance(tasks, int) or not 1 <= tasks <= MOST_TASKS:
             raise UsageError(f"One picture shows 1 to {MOST_TASKS} tasks, not {tasks!r}.")
         settings = _changed(settings, {"eval.tasks": max(tasks, settings.eval.tasks)})
     evaluation_seed = _changed(settings, {"seed": seed}).seed
-    # The episodes are watched as they are played, so they are played in this process.
-    settings = settings.model_copy(update={"workers": 0, "ray": None, "worker": Worker()})
     source = sources.recall(settings.tasks, folder.path) if family is None else family
 
-    from metarl.recipes.job import Job
     from metarl.run import behaviour
     from metarl.run.recording import record
 
-    with ExitStack() as resources:
-        job = Job(settings, source, resources, evaluation_seed)
+    with _job(settings, source, evaluation_seed) as job:
         iteration = job.restore(folder, any_tasks=True)
         evaluator, name = job.evaluator, sources.short_name(sources.record(source))
         played = evaluator.sampler.family

@@ -17,11 +17,9 @@ from metarl.sampling.guard import reported
 Takes = Sequence[Sequence[Take]]
 """`[task][step]`"""
 
-MOST_EPISODES = 20
-"""Drawn in one panel."""
-
 _GAP, _TITLE, _CAPTION, _LEAST_WIDTH = 8, 30, 40, 320
 _PAUSE_MILLISECONDS = 1000
+_PALETTE_FRAMES = 30
 
 
 def drawing(family: Family, takes: Takes, title: str) -> Figure:
@@ -33,10 +31,10 @@ def drawing(family: Family, takes: Takes, title: str) -> Figure:
     for place, (number, take) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place)
         with reported("The family's draw"):
-            family.draw(axes, take.task, take.episodes[:MOST_EPISODES])
+            family.draw(axes, take.task, take.episodes)
         mean = np.mean([episode.rewards.sum() for episode in take.episodes])
-        score = f"{_stage(take, takes)}mean return {mean:.2f}"
-        caption = f"{_name(family, number, take.task)}\n{score[0].upper()}{score[1:]}"
+        score = _staged(f"mean return {mean:.2f}", take, takes)
+        caption = f"{_name(family, number, take.task)}\n{score}"
         axes.set_title(caption, fontsize="medium", loc="left", parse_math=False)
     handles, labels = axes.get_legend_handles_labels()
     if handles:
@@ -50,8 +48,9 @@ def write_video(family: Family, takes: Takes, title: str, file: BinaryIO) -> Non
     end = max(max(take.frames) for row in takes for take in row)
     times = range(0, end + stride, stride)
     # With one palette and no dithering, a still background costs a GIF nothing.
-    samples = [np.asarray(_still(family, takes, title, t)) for t in (0, end // 2, end)]
-    palette = Image.fromarray(np.vstack(samples)).quantize(128, Image.Quantize.MAXCOVERAGE)
+    sampled = times[:: -(-len(times) // _PALETTE_FRAMES)]
+    samples = [np.asarray(_still(family, takes, title, t))[::2, ::2] for t in sampled]
+    palette = Image.fromarray(np.vstack(samples)).quantize(256, Image.Quantize.MAXCOVERAGE)
     frames: Iterator[Image.Image] = (
         _still(family, takes, title, t).quantize(palette=palette, dither=Image.Dither.NONE)
         for t in times
@@ -75,9 +74,9 @@ def _still(family: Family, takes: Takes, title: str, time: int) -> Image.Image:
         left, top = _GAP + place % columns * across, _TITLE + place // columns * down
         shown = min(time, max(take.frames))
         so_far = take.episodes[0].rewards[:shown].sum()
-        name = _stage(take, takes) + _name(family, number, take.task)
-        image.paste(_line(name, across - _GAP), (left, top + 2))
-        image.paste(_line(f"Step {shown}, return {so_far:.1f}", across - _GAP), (left, top + 20))
+        score = _staged(f"step {shown}, return {so_far:.1f}", take, takes)
+        image.paste(_line(_name(family, number, take.task), across - _GAP), (left, top + 2))
+        image.paste(_line(score, across - _GAP), (left, top + 20))
         image.paste(Image.fromarray(take.frames[shown]), (left, top + _CAPTION))
     return image
 
@@ -91,7 +90,7 @@ def _line(text: str, width: int, bold: bool = False) -> Image.Image:
 @cache
 def _font(bold: bool) -> ImageFont.FreeTypeFont:
     """Return the font that comes with Matplotlib, so that videos match the figures."""
-    face = font_manager.FontProperties("DejaVu Sans", weight="bold" if bold else "normal")
+    face = font_manager.FontProperties(family="DejaVu Sans", weight="bold" if bold else "normal")
     return ImageFont.truetype(str(font_manager.findfont(face)), 13)
 
 
@@ -101,10 +100,10 @@ def _arranged(takes: Takes) -> tuple[list[tuple[int, Take]], int]:
     return panels, 2 if len(takes[0]) == 2 or len(panels) == 4 else min(len(panels), 3)
 
 
-def _stage(take: Take, takes: Takes) -> str:
-    if len(takes[0]) == 1:
-        return ""
-    return f"After {take.step} update{'s' * (take.step > 1)}: " if take.step else "Before: "
+def _staged(text: str, take: Take, takes: Takes) -> str:
+    if take.step:
+        return f"After {take.step} update{'s' * (take.step > 1)}: {text}"
+    return f"Before: {text}" if len(takes[0]) > 1 else text.capitalize()
 
 
 def _name(family: Family, number: int, task: Task) -> str:
@@ -112,7 +111,7 @@ def _name(family: Family, number: int, task: Task) -> str:
     if not family.has_tasks:
         return f"Episode {number}"
     value = _spelled(task)
-    return f"Task {number} = {value}" if value and len(value) <= 24 else f"Task {number}"
+    return f"Task {number} = {value}" if value and len(value) <= 32 else f"Task {number}"
 
 
 def _spelled(value: Any) -> str | None:

@@ -4,10 +4,14 @@ import sys
 
 import pytest
 import wandb
+from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
 
 import metarl
+from metarl.recipes.media import log_media
+from metarl.recipes.render import render
 from metarl.run import wandb_tracker
+from metarl.run.folder import RunFolder
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +66,9 @@ def run_record(records):
 
 
 def test_wandb_is_off_unless_asked(train):
-    assert not list(train(**{"wandb.project": None}).path.glob("wandb*"))
+    run = train(**{"wandb.project": None})
+    log_media(run, [run.path / "adaptation.png"])
+    assert not list(run.path.glob("wandb*"))
 
 
 def test_wandb_gets_settings_metrics_and_the_plot(train):
@@ -133,6 +139,62 @@ def test_wandb_raising_costs_one_warning(train, target, monkeypatch, caplog):
     run = train(iterations=3, **{"eval.final": target == "wandb.Image"})
     assert len(run.metrics) == 3
     assert caplog.text.count("unplugged") == 1
+
+
+def test_wandb_gets_pictures_and_videos_in_the_same_run(train, tmp_path, caplog):
+    run = train()
+    drawn, video, table = render(run, tasks=1), tmp_path / "film.gif", tmp_path / "table.csv"
+    Image.new("RGB", (4, 4)).save(video)
+    table.write_text("a,b")
+    log_media(run, [video, table])
+    with RunFolder(run.path).locked():
+        log_media(run, [video])
+    assert "Nothing was sent to W&B. Another process is training" in caplog.text
+    found = starts(run)
+    assert len({run_record(records).run_id for records in found}) == 1
+    _, (picture,), (film,) = map(history, found)
+    assert (picture["behaviour._type"], film["film._type"]) == ("image-file", "video-file")
+    assert not any(name.startswith("table") for name in film)
+    for file, kind in [(drawn, "images"), (video, "videos")]:
+        (sent,) = run.path.glob(f"wandb/offline-run-*/files/media/{kind}/{file.stem}*")
+        assert sent.read_bytes() == file.read_bytes()
+
+
+@pytest.fixture
+def agent(tmp_path):
+    """Set what W&B's sweep agent sets before it starts a run. `undo` leaves the sweep."""
+    chosen = tmp_path / "config.yaml"
+    chosen.write_text("wandb_version: 1\ninner.lr:\n  value: 0.25\n")
+    given = {"SWEEP_ID": "hunt", "RUN_ID": "trial7", "PROJECT": "swept", "ENTITY": "lab"}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (given | {"SWEEP_PARAM_PATH": str(chosen)}).items():
+            patch.setenv(f"WANDB_{name}", value)
+        yield patch
+
+
+@pytest.mark.parametrize("project", [None, "another"])
+def test_a_run_of_a_wandb_sweep_stays_that_run(train, agent, project, capfd):
+    run = train(**{"wandb.project": project})
+    agent.undo()
+    wandb.teardown()
+    metarl.resume(run, 3)
+    first, second = starts(run)
+    for about in map(run_record, (first, second)):
+        assert (about.entity, about.project, about.run_id) == ("lab", "swept", "trial7")
+    assert run_record(first).sweep_id == "hunt"
+    assert {"inner.lr", "batch"} <= {item.key for item in run_record(first).config.update}
+    assert [line["iteration"] for line in history(first) + history(second)] == [1, 2, 3]
+    assert "Ignoring" not in capfd.readouterr().err
+
+
+def test_a_sweep_s_run_that_the_caller_opened_is_used_and_left_open(train, agent, tmp_path):
+    with wandb.init(dir=tmp_path) as own:
+        run = train(**{"inner.lr": own.config["inner.lr"], "wandb.project": None})
+        own.log({"iteration": 99})
+        assert own.config["batch"]["horizon"] == 5
+    (records,) = starts(metarl.Run(tmp_path))
+    assert [line["iteration"] for line in history(records)] == [1, 2, 99]
+    assert (run.path / "wandb-id.txt").read_text() == "lab/swept/trial7"
 
 
 def test_tensorboard_shows_each_value_once_after_resuming(train):
