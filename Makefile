@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest --numprocesses 2
+METAWORLD := $(VENV)-metaworld
 
-.PHONY: demo install test test-all lint
+.PHONY: demo install install-metaworld test test-all test-metaworld lint
 
 demo: $(VENV)/.installed
 	$(BIN)/metarl train maml-trpo navigation
 
 install: $(VENV)/.installed-dev
+
+install-metaworld: $(METAWORLD)/.installed
 
 test: install
 	$(PYTEST)
@@ -17,15 +20,21 @@ test: install
 test-all: install
 	$(PYTEST) -m "exhaustive or not exhaustive"
 
+# The tests skip themselves where the package does not import, so see that it does.
+test-metaworld: install-metaworld
+	$(METAWORLD)/bin/python -c 'import metaworld'
+	$(METAWORLD)/bin/python -m pytest tests/envs/test_metaworld.py tests/docs/test_meta_world.py
+	$(METAWORLD)/bin/python -m pytest tests/envs/test_single.py -k ml1-reach
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
+$(BIN)/python $(METAWORLD)/bin/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("metarl needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(@:/bin/python=)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
@@ -34,3 +43,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev,mujoco,ray,tensorboard]'
 	@touch $(VENV)/.installed $@
+
+$(METAWORLD)/.installed: pyproject.toml constraints-metaworld.txt | $(METAWORLD)/bin/python
+	$(METAWORLD)/bin/python -m pip install --quiet --constraint constraints-metaworld.txt \
+		--editable '.[metaworld]' pytest
+	@touch $@
