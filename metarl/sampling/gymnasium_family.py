@@ -15,7 +15,8 @@ import numpy as np
 from metarl.core.errors import RunError, UsageError
 from metarl.core.seeds import Seed
 from metarl.core.spaces import observation_sizes
-from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Task
+from metarl.core.tasks import Family, Flags, Floats, Indices, Outcome, Pixels, Task
+from metarl.sampling.frames import gymnasium_frame
 from metarl.sampling.gymnasium_seeding import (
     BorrowedGlobals,
     draw_seed,
@@ -34,6 +35,10 @@ _NEW_API = (
 _OLD_API = re.compile(r"reset\(\) got an unexpected keyword|\(expected 5, got 4\)")
 
 
+class UnfitError(UsageError):
+    """An environment that was found, but cannot be used as it is written."""
+
+
 class GymnasiumFamily(Family):
     """A family over the environments that `factory` makes, wrapped or not.
 
@@ -43,18 +48,22 @@ class GymnasiumFamily(Family):
     copy draws the tasks. That copy plays one step at once, so that mistakes surface early.
     """
 
-    def __init__(self, factory: Callable[[], Any], seed: Seed) -> None:
-        self._factory = factory
+    def __init__(
+        self, factory: Callable[[], Any], seed: Seed, player: "type[EnvCopy] | None" = None
+    ) -> None:
+        self.factory, self._player = factory, player or EnvCopy
         self._seed = seed
         self._globals = BorrowedGlobals()
-        self._copies: list[_Copy] = []
-        self._source = _Copy(construct(factory, seed))
+        self._copies: list[EnvCopy] = []
+        self._source = EnvCopy(construct(factory, seed))
         try:
             self._describe()
             self.open(1, 1)
             self._rehearse()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, UsageError):
+                raise UnfitError(str(error)) from error
             raise
 
     def sample_tasks(self, count: int, rng: np.random.Generator) -> Sequence[Task]:
@@ -68,7 +77,7 @@ class GymnasiumFamily(Family):
     def open(self, slots: int, episodes: int) -> None:
         # Spare copies are kept, since training and evaluation alternate between two shapes.
         while len(self._copies) < slots * episodes:
-            made = _Copy(construct(self._factory, self._seed))
+            made = self._player(construct(self.factory, self._seed))
             if any(made.layers[-1] is other.layers[-1] for other in (self._source, *self._copies)):
                 raise UsageError(
                     "The factory returned the same environment twice. Have it build a new one on "
@@ -118,6 +127,10 @@ class GymnasiumFamily(Family):
             observations, rewards, terminated, truncated, success if has_success else None
         )
 
+    def frame(self) -> Pixels | None:
+        with self._globals:
+            return gymnasium_frame(self._copies[0].env)
+
     def close(self) -> None:
         while self._copies:
             self._copies.pop().env.close()
@@ -133,6 +146,7 @@ class GymnasiumFamily(Family):
         self.action_space = source.env.action_space
         self._features = sum(observation_sizes(self.observation_space))
         self.horizon = source.time_limit()
+        self.frame_rate = source.env.metadata.get("render_fps") or self.frame_rate
 
         self.has_tasks = source.find("sample_tasks") is not None
         if self.has_tasks != (source.set_task is not None):
@@ -209,13 +223,13 @@ def construct(factory: Callable[[], Any], seed: Seed) -> Any:
                 f"The environment needs a package that is missing. Install it first: {error}"
             ) from error
         except Exception as error:
-            raise UsageError(
+            raise UnfitError(
                 f"The environment could not be built: {type(error).__name__}: {error}. "
                 "Give a class or function that builds it when called with no arguments."
             ) from error
 
 
-class _Copy:
+class EnvCopy:
     """One environment, seen through its wrappers."""
 
     def __init__(self, env: Any) -> None:
@@ -225,11 +239,7 @@ class _Copy:
                 "Subclass `gymnasium.Env`, not the old `gym.Env`, or `metarl.core.tasks.Family`."
             )
         self.env: Env = env
-        self.layers: list[Env] = [env]
-        while isinstance(inner := vars(self.layers[-1]).get("env"), gymnasium.Env):
-            self.layers.append(inner)
-        if all(layer is not env.unwrapped for layer in self.layers):
-            self.layers.append(env.unwrapped)
+        self.layers = _layers(env)
         self.set_task = self.find("set_task", "reset_task")
 
     def __str__(self) -> str:
@@ -256,14 +266,29 @@ class _Copy:
 
     def start(self, task: Task, task_seed: int, episode_seed: int) -> Any:
         """Begin an episode of `task`, and return its first observation."""
+        self.assign(task, task_seed)
+        return self.reset(episode_seed)
+
+    def assign(self, task: Task, seed: int) -> None:
         if self.set_task is not None:
-            seed_everything(self.layers, task_seed)
+            seed_everything(self.layers, seed)
             self.set_task(_duplicate(task))
-        seed_everything(self.layers, episode_seed)
-        result = self.env.reset(seed=episode_seed)
+            self.layers = _layers(self.env)  # a wrapper may have built another environment
+
+    def reset(self, seed: int) -> Any:
+        seed_everything(self.layers, seed)
+        result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UsageError(f"`reset` of {self} returned no info. {_NEW_API}")
         return result[0]
+
+
+def _layers(env: Env) -> list[Env]:
+    """Return `env` and all that it wraps, outermost first."""
+    layers = [env]
+    while isinstance(inner := vars(layers[-1]).get("env"), gymnasium.Env):
+        layers.append(inner)
+    return layers if any(layer is env.unwrapped for layer in layers) else [*layers, env.unwrapped]
 
 
 def _duplicate(task: Task) -> Task:

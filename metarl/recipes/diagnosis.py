@@ -1,0 +1,241 @@
+"""What is wrong with an environment, judged by the rewards and observations that it gives."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from time import monotonic
+from typing import Any, Literal, NamedTuple
+
+from metarl.core.errors import RunError, UsageError, place
+from metarl.core.seeds import Seed
+from metarl.core.tasks import Family, Task
+from metarl.recipes.families import TaskSource, open_family
+from metarl.sampling.guard import reported
+from metarl.sampling.gymnasium_family import EnvCopy, GymnasiumFamily, UnfitError
+from metarl.sampling.probe import Trace, play
+
+LONGEST = 10_000
+"""Steps after which an episode counts as endless."""
+COMPARED = 1000
+"""Steps of an episode that are compared with another's."""
+TASKS = 32
+_SEED = Seed(0)
+
+
+class Finding(NamedTuple):
+    verdict: Literal["ok", "wrong", "could not tell"]
+    text: str
+
+
+def diagnose(source: TaskSource, seconds: float) -> Iterator[Finding]:
+    """Try `source`, and shorten the trials of a slow one so that they fit in `seconds`.
+
+    A source that cannot be found raises `UsageError`.
+    """
+    try:
+        family = open_family(source, _SEED)
+    except (UnfitError, RunError) as error:
+        yield _failure(error)
+        return
+    try:
+        with closing(family):
+            yield from _Examination(family, lambda: open_family(source, _SEED), seconds / 30).run()
+    except Exception as error:
+        yield _failure(error)
+
+
+class _Examination:
+    """The trials in order. `share` is the seconds that one play may take."""
+
+    def __init__(self, family: Family, reopen: Callable[[], Family], share: float) -> None:
+        self.family, self.reopen, self.share = family, reopen, share
+        self.tasks, self.test_tasks = (
+            _draw(family, "sample_tasks"),
+            _draw(family, "sample_test_tasks"),
+        )
+        self.first = play(family, self.tasks[:1], _SEED, LONGEST, 2 * share)
+
+    def run(self) -> Iterator[Finding]:
+        traces = [self.first]
+        for index in self._rounds(8, self.share):
+            task = (self.test_tasks if index % 2 else self.tasks)[index + 1]
+            steps = LONGEST if all(trace.ended.all() for trace in traces) else COMPARED
+            traces.append(play(self.family, [task], _SEED.child(index), steps, self.share))
+        yield self._values(traces)
+        yield self._endings(traces)
+        yield (repeats := self._repeats())
+        if not self.family.has_tasks:
+            yield Finding(
+                "wrong",
+                "It has no tasks, so only base algorithms such as ppo can train on it. Add "
+                "`sample_tasks(n)` and `set_task(task)`, or use `metarl.vary`.",
+            )
+        elif repeats.verdict == "wrong":
+            yield Finding("could not tell", "Tasks can be compared only once episodes repeat.")
+        else:
+            yield from self._task_findings()
+
+    def _values(self, traces: Sequence[Trace]) -> Finding:
+        for trace in traces:
+            if outside := trace.outside(self.family.observation_space):
+                return Finding(
+                    "wrong",
+                    "Observations fall outside `observation_space`: entry {} was {:g}, but its "
+                    "bounds are {:g} and {:g}. Widen the space, or clip them.".format(*outside),
+                )
+        return Finding("ok", "Observations lie in their space, and rewards are finite.")
+
+    def _endings(self, traces: Sequence[Trace]) -> Finding:
+        if self.family.horizon:
+            return Finding("ok", f"Episodes end, after {self.family.horizon} steps at most.")
+        if not (unfinished := [len(trace.mask) for trace in traces if not trace.ended.all()]):
+            return Finding("ok", "Episodes end.")
+        steps, some = max(unfinished), any(trace.ended.any() for trace in traces)
+        if steps < LONGEST:
+            text = f"Episodes may never end: there was time for only {steps} steps."
+            return Finding("could not tell", text)
+        return Finding(
+            "wrong",
+            f"{'Some episodes' if some else 'Episodes'} never end: they were still running "
+            f"after {steps:,} steps. Have `step` return `truncated`, or wrap the environment in "
+            "`gymnasium.wrappers.TimeLimit`. A `Family` sets `horizon`.",
+        )
+
+    def _repeats(self) -> Finding:
+        """Play the first episodes again: in a new instance, after others, and beside others."""
+        with closing(self.reopen()) as twin:
+            drawn = _draw(twin, "sample_tasks")
+            same_start = self._play(self.tasks[:1], family=twin).matches(self.first)
+        if not same_start:
+            return Finding(
+                "wrong",
+                "Seeds are ignored: the same seed, task and actions gave different episodes. Draw "
+                "from `self.np_random`, not from a generator without a seed, the clock or torch.",
+            )
+        if not self._play(self.tasks[:1]).matches(self.first):
+            return Finding(
+                "wrong",
+                "An episode depends on earlier ones: played again later, it went differently. "
+                "Have `reset` restore all state and leave the task alone, and have `set_task` "
+                "replace the last task rather than build on it.",
+            )
+        if not self._play(self.tasks[:4]).matches(self.first):
+            return Finding(
+                "wrong",
+                "Copies of the environment affect each other: an episode went differently beside "
+                "other tasks. Keep the task and the state on `self`, not in a class attribute or "
+                "a global.",
+            )
+        for index in self._rounds(3, self.share):
+            if not self._play([drawn[index]]).matches(self._play([self.tasks[index]])):
+                return Finding(
+                    "wrong",
+                    "Seeds are ignored by `sample_tasks`: the same seed gave different tasks. "
+                    "Draw them from `self.np_random`.",
+                )
+        return Finding("ok", "The same seed gives the same episodes.")
+
+    def _task_findings(self) -> Iterator[Finding]:
+        shown = [repr(task) for task in self.tasks]
+        repeated = shown == [repr(task) for task in self.test_tasks]
+        if self.family.held_out and repeated and len(set(shown)) == TASKS:
+            yield Finding(
+                "wrong",
+                "Seeds are ignored by `sample_tasks`: it draws the same tasks every time, so "
+                "evaluation would repeat training. Draw them from `self.np_random`, or set "
+                "`held_out = False`.",
+            )
+        effect = self._effect(self.family)
+        if isinstance(self.family, GymnasiumFamily):
+            if effect.verdict != "ok" and self._effect_after_reset(self.family):
+                yield Finding(
+                    "wrong",
+                    "`reset` changes the task: tasks have an effect only if they are set after "
+                    "it. Have `reset` keep what `set_task` chose.",
+                )
+                return
+            if not self._survives_resets(self.family):
+                yield Finding(
+                    "wrong",
+                    "`reset` changes the task: after further resets, the same seed and actions "
+                    "gave different episodes. Only `set_task` may change it.",
+                )
+            elif effect.verdict == "ok":
+                yield Finding("ok", "`reset` keeps the task.")
+        yield effect
+
+    def _effect(self, family: Family) -> Finding:
+        """Look for two tasks that differ under the same seed and actions."""
+        dense, pairs = False, 0
+        for index in self._rounds(TASKS - 1, 3 * self.share):
+            one, other = (self._play([self.tasks[i]], index, family) for i in (0, index + 1))
+            if not one.matches(other):
+                return Finding("ok", "The task changes the rewards or the observations.")
+            whole = one.ended.all() or len(one.mask) == COMPARED
+            dense, pairs = dense or (whole and one.dense), pairs + 1
+        evidence = f"{pairs + 1} tasks gave the same rewards and observations for the same actions"
+        if dense and pairs >= 3:
+            return Finding(
+                "wrong",
+                f"The task has no effect: {evidence}. See that `sample_tasks` draws different "
+                "tasks, and that `step` uses what `set_task` stores.",
+            )
+        return Finding(
+            "could not tell",
+            f"The task may have no effect: {evidence}. That is also what a sparse reward looks "
+            "like when random actions do not reach it, or a slow environment that is cut short.",
+        )
+
+    def _effect_after_reset(self, family: GymnasiumFamily) -> bool:
+        with closing(GymnasiumFamily(family.factory, _SEED, _TaskAfterReset)) as late:
+            return self._effect(late).verdict == "ok"
+
+    def _survives_resets(self, family: GymnasiumFamily) -> bool:
+        with closing(GymnasiumFamily(family.factory, _SEED, _SeveralResets)) as again:
+            return self._play(self.tasks[:1], family=again).matches(self.first)
+
+    def _play(
+        self, tasks: Sequence[Task], trial: int | None = None, family: Family | None = None
+    ) -> Trace:
+        seed = _SEED if trial is None else _SEED.child(trial)
+        return play(family or self.family, tasks, seed, COMPARED, self.share)
+
+    @staticmethod
+    def _rounds(most: int, seconds: float) -> Iterator[int]:
+        """Count up to `most` while there is time, and at least once."""
+        deadline = monotonic() + seconds
+        for index in range(most):
+            yield index
+            if monotonic() > deadline:
+                return
+
+
+class _TaskAfterReset(EnvCopy):
+    def start(self, task: Task, task_seed: int, episode_seed: int) -> Any:
+        first = super().start(task, task_seed, episode_seed)
+        self.assign(task, task_seed)
+        return first
+
+
+class _SeveralResets(EnvCopy):
+    def start(self, task: Task, task_seed: int, episode_seed: int) -> Any:
+        self.assign(task, task_seed)
+        for other_seed in range(3):
+            self.reset(episode_seed ^ (other_seed + 1))
+        return self.reset(episode_seed)
+
+
+def _draw(family: Family, method: str) -> list[Task]:
+    with reported(f"The environment's {method}"):
+        tasks = list(getattr(family, method)(TASKS, _SEED.child(method).rng()))
+    if len(tasks) != TASKS:
+        raise RunError(f"Asked for {TASKS} tasks, `{method}` gave {len(tasks)}.")
+    return tasks
+
+
+def _failure(error: Exception) -> Finding:
+    if not isinstance(error, RunError | UsageError):
+        return Finding("wrong", f"It raised {type(error).__name__}: {error}{place(error)}")
+    cause = error.__cause__
+    while isinstance(cause, RunError | UsageError):
+        cause = cause.__cause__
+    return Finding("wrong", f"{error}{place(cause) if cause else ''}")
