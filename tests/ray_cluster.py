@@ -18,12 +18,12 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-ADDRESS = "127.0.0.1:6379"
 CPUS_PER_NODE = 2
 _ROOT = os.geteuid() == 0
 _UNSHARE = ["unshare", "--net"] if _ROOT else ["unshare", "--net", "--map-root-user"]
@@ -31,10 +31,8 @@ _ENTER = ["--net"] if _ROOT else ["--net", "--user", "--preserve-credentials"]
 
 
 class Cluster:
-    address = ADDRESS
-
-    def __init__(self, holder, env):
-        self.holder, self.env = holder, env
+    def __init__(self, holder, env, address):
+        self.holder, self.env, self.address = holder, env, address
 
     def popen(self, *command, **options):
         """Start a command inside the namespace."""
@@ -76,11 +74,15 @@ def cluster():
         env |= {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         env |= {"RAY_AUTH_TOKEN": secrets.token_hex()}
         env |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+        # A busy machine must not pass for a dead node.
+        env |= {"RAY_agent_register_timeout_ms": "300000", "RAY_health_check_timeout_ms": "60000"}
+        env |= {"RAY_worker_register_timeout_seconds": "300", "RAY_raylet_start_wait_time_s": "300"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         command = [*_UNSHARE, sys.executable, "-P", __file__]
         with subprocess.Popen(command, env=env, start_new_session=True, **pipes) as holder:
-            assert holder.stdout.readline() == b"ready\n", Path(home, "start.log").read_text()
-            yield Cluster(holder, env)
+            address = holder.stdout.readline().decode().strip()
+            assert address, Path(home, "start.log").read_text()
+            yield Cluster(holder, env, address)
 
 
 def _beside(pid):
@@ -99,22 +101,38 @@ def _hold():
     with socket.socket() as handle:
         set_flags, up = 0x8914, 1
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+    try:
+        # Ray gives a node a fixed 30 seconds to start, which a busy machine can miss.
+        for _ in range(3):
+            with suppress(subprocess.CalledProcessError):
+                print(_start_nodes(), flush=True)
+                sys.stdin.read()
+                break
+            _end_the_rest()
+    finally:
+        _end_the_rest()
+
+
+def _start_nodes():
+    """Return the head's address. Ray refuses a port that it sees in use in any namespace."""
+    port = 20_000 + secrets.randbelow(10_000)
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
     start += [f"--num-cpus={CPUS_PER_NODE}", "--num-gpus=0", "--object-store-memory=100000000"]
     start += ["--node-ip-address=127.0.0.1", "--dashboard-agent-listen-port=0"]
-    head = ["--head", f"--port={ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
-    try:
-        with Path.home().joinpath("start.log").open("w") as log:
-            quiet = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            for node in (head, [f"--address={ADDRESS}"]):
-                subprocess.run([*start, *node], check=True, timeout=300, **quiet)
-        print("ready", flush=True)
-        sys.stdin.read()
-    finally:
-        while left := _beside(os.getpid()):
-            for process in left:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+    head = ["--head", f"--port={port}", "--include-dashboard=false"]
+    with Path.home().joinpath("start.log").open("w") as log:
+        quiet = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        for node in (head, [f"--address=127.0.0.1:{port}"]):
+            subprocess.run([*start, *node], check=True, timeout=600, **quiet)
+    return f"127.0.0.1:{port}"
+
+
+def _end_the_rest():
+    while left := _beside(os.getpid()):
+        for process in left:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":
