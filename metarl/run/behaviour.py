@@ -26,7 +26,7 @@ def drawing(family: Family, takes: Takes, title: str) -> Figure:
     """Return the family's drawing of each take."""
     panels, columns = _arranged(takes)
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(max(3.5 * columns, 5), 0.7 + 3.4 * rows), layout="constrained")
+    figure = Figure(figsize=(max(3.5 * columns, 5), 0.9 + 3.6 * rows), layout="compressed")
     figure.suptitle(title, fontweight="bold", parse_math=False, wrap=True)
     for place, (number, take) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place)
