@@ -18,6 +18,7 @@ from metarl.core.spaces import Choice, action_parts, observation_sizes
 from metarl.core.tasks import Family
 from metarl.nets.mlp import MLP
 from metarl.nets.recurrent import GRU
+from metarl.nets.tuned import WIDEST
 from metarl.recipes.catalogue import algorithms, is_base, is_meta
 from metarl.recipes.options import flatten, spell
 from metarl.recipes.resolve import expert_settings
@@ -82,7 +83,7 @@ class Needs:
         outputs = sum(p.count if isinstance(p, Choice) else len(p.low) for p in parts)
         self.policy = _size(memory or self.inputs, *s.policy.hidden, outputs)
         self.policy += GRU(self.inputs, memory).size
-        self.units = sum(s.policy.hidden) + 6 * memory + outputs
+        self.units = self._kept(s.policy.hidden) + 6 * memory + outputs
         """What differentiating the policy keeps of each step."""
         self.step = self.inputs + self.columns + (0 if s.off_policy_method else outputs) + 4
         """One step of `Rollouts`."""
@@ -176,6 +177,11 @@ class Needs:
         s = self.settings
         return 2 * self.policy + (4 * self.critic if s.inner.method == s.off_policy_method else 0)
 
+    def _kept(self, hidden: tuple[int, ...]) -> int:
+        """The tuned kernels may compute the first hidden layer again instead of keeping it."""
+        tuned = self.settings.policy.tuned and max(hidden, default=0) <= WIDEST
+        return sum(hidden[1:] if tuned else hidden)
+
     def _gradient(self, steps: int, also: str) -> Need:
         """The larger of the graph and the baseline's fit, which come one after the other."""
         graph = Need(steps * self.units, "a gradient", f"batch.chunk {_POLICY}{also}")
@@ -185,12 +191,14 @@ class Needs:
 
     def _updates(self, members: int) -> Iterator[Need]:
         s = self.settings
-        critic = sum(s.off_policy.critic_hidden) + self.quantiles**2
+        critic = self._kept(s.off_policy.critic_hidden) + self.quantiles**2
         size = members * s.replay.batch * (self._transition + self.critics * critic)
         names = "replay.batch off_policy.critic_hidden"
         yield Need(size, "an update", names + " off_policy.quantiles" * (self.quantiles > 1))
         if self.pearl:
-            size = members * s.pearl.context * (self._transition + sum(s.pearl.encoder_hidden))
+            size = (
+                members * s.pearl.context * (self._transition + self._kept(s.pearl.encoder_hidden))
+            )
             yield Need(size, "an update's contexts", "pearl.context pearl.encoder_hidden")
 
 
