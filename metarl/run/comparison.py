@@ -65,7 +65,7 @@ def adaptation_figure(
         ends = [curve.x[-1] for curve, _, _ in drawn if len(curve.x) > 1]
         for place, (curve, band, style) in enumerate(drawn):
             if len(curve.x) > 1:
-                _draw_band(axes, curve, band, style | {"markevery": math.ceil(len(curve.x) / 12)})
+                _draw_band(axes, curve, band, style | {"markevery": math.ceil(len(curve.x) / 30)})
             elif ends:
                 axes.axhline(band.centre[0], **style | _LEVEL)
                 if len(curve.values) > 1:

@@ -40,4 +40,4 @@ def test_the_table_of_studies_is_the_scripts(page, monkeypatch):
             listed[name] = set(re.findall("`(.+?)`", studies))
     for path in SCRIPTS.glob("*.py"):
         if "STUDIES = " in path.read_text() and listed[path.name] != {"--help"}:
-            assert set(runpy.run_path(path)["STUDIES"]) <= listed[path.name], path.name
+            assert set(runpy.run_path(str(path))["STUDIES"]) <= listed[path.name], path.name

@@ -25,18 +25,25 @@ IN_EVERY_RUN = {
 """The study that `make test` runs, where that is not the script's first."""
 
 
+def usual(name, studies):
+    return IN_EVERY_RUN.get(name) or next(iter(studies(name)))
+
+
 @pytest.fixture
 def studies(script):
-    return lambda name: runpy.run_path(SCRIPTS / f"{name}.py")["STUDIES"]
+    return lambda name: runpy.run_path(f"{SCRIPTS}/{name}.py")["STUDIES"]
 
 
 @pytest.fixture
 def quick(script, studies, tmp_path, monkeypatch, capsys):
+    # Each run's own picture is tested elsewhere, and costs more than its training.
+    monkeypatch.setattr("metarl.run.plots.save_adaptation_plot", lambda *_: None)
+
     def quick(name, title):
         pytest.importorskip("metaworld" if name == "meta_world" else "mujoco")
         arguments = [name, title, "--quick", "--seeds", "7", "--out", str(tmp_path)]
         monkeypatch.setattr(sys, "argv", arguments)
-        runpy.run_path(SCRIPTS / f"{name}.py", run_name="__main__")
+        runpy.run_path(f"{SCRIPTS}/{name}.py", run_name="__main__")
         printed = capsys.readouterr().out
         assert all(f"| {arm.label} | " in printed for arm in studies(name)[title].arms)
         written = {path.name for path in (tmp_path / name / f"{title}-quick/plots").iterdir()}
@@ -47,14 +54,15 @@ def quick(script, studies, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", DECLARATIONS)
 def test_each_script_runs_a_study(quick, studies, name):
-    quick(name, IN_EVERY_RUN.get(name) or next(iter(studies(name))))
+    quick(name, usual(name, studies))
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", DECLARATIONS)
-def test_each_script_runs_every_study(quick, studies, name):
+def test_each_script_runs_its_other_studies(quick, studies, name):
     for title in studies(name):
-        quick(name, title)
+        if title != usual(name, studies):
+            quick(name, title)
 
 
 def test_every_arm_is_valid_at_full_size_and_every_family_has_its_baselines(studies):

@@ -164,7 +164,7 @@ def test_failed_and_killed_runs_do_not_stop_the_others(tmp_path, settings, famil
     "number",
     [
         signal.SIGINT,
-        signal.SIGKILL,
+        pytest.param(signal.SIGKILL, marks=pytest.mark.exhaustive),
         pytest.param(signal.SIGTERM, marks=pytest.mark.exhaustive),
     ],
 )
@@ -172,7 +172,7 @@ def test_a_signal_saves_leaves_no_children_and_loses_nothing(
     tmp_path, settings, family, untimed, number
 ):
     (tmp_path / "slow").touch()
-    settings |= {"tasks": family("Slow"), "iterations": 9}
+    settings |= {"tasks": family("Slow"), "iterations": 999, "checkpoint.every": 999}
     file, out = tmp_path / "s.toml", tmp_path / "s"
     file.write_text(tomli_w.dumps({"settings": settings, "grid": {"seed": [0, 1]}}))
     command = [sys.executable, "-m", "metarl", "sweep", file, "--out", out]
@@ -194,10 +194,11 @@ def test_a_signal_saves_leaves_no_children_and_loses_nothing(
     assert not any(map(is_running, children))
     assert not (out / "seed-1").exists()
     done = len(metarl.load(out / "seed-0").metrics)
-    assert 0 < metarl.evaluate(out / "seed-0", steps=0).run["iteration"] == done < 9
+    assert 0 < metarl.evaluate(out / "seed-0", steps=0).run["iteration"] == done < 999
 
     (tmp_path / "slow").unlink()
-    ended = metarl.sweep(file, out=out, jobs=0)
+    settings["iterations"] = done + 2
+    ended = metarl.sweep({"settings": settings, "grid": {"seed": [0, 1]}}, out=out, jobs=0)
     assert untimed(ended.runs["seed-0"]) == untimed(metarl.train(**settings, out=tmp_path / "t"))
     assert len(ended.runs) == 2
 
@@ -208,6 +209,7 @@ def cluster():
         yield running
 
 
+@pytest.mark.exhaustive
 def test_runs_on_ray_are_those_of_this_machine(tmp_path, settings, family, untimed, cluster):
     arms = {"dies": {"tasks": family("Dies")}, "fine": {}}
     (tmp_path / "s.toml").write_text(tomli_w.dumps({"settings": settings, "arms": arms}))
