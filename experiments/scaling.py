@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import NDArray
 
 from metarl.recipes.families import TaskSource
 from metarl.recipes.job import Job
@@ -68,25 +69,25 @@ def speed(iterations: int) -> None:
 
 
 def traffic(families: list[str], workers: int, iterations: int) -> None:
-    print(
-        "| Family | Parameters | Update | Steps | Round trips | MB | Bytes a step | MB a worker |"
-    )
-    print("|---" * 8 + "|")
+    """Print what one iteration costs the run's own process, which no worker can take off it."""
+    print("| Family | Parameters | Update | Steps | Round trips | MB | CPU seconds |")
+    print("|---" * 7 + "|")
     for family in families:
         for update in (False, True):
             with warmed_up(family, {"workers": workers, "worker.update": update}) as job:
-                pool, learner = job.pool, job.learner
-                assert pool is not None
-                before = np.array([learner.env_steps, pool.rounds, pool.traffic])
+                before = totals(job)
                 for _ in range(iterations):
-                    learner.iterate()
-                after = np.array([learner.env_steps, pool.rounds, pool.traffic])
-            steps, rounds, size = (after - before) / iterations
+                    job.learner.iterate()
+                steps, rounds, size, seconds = (totals(job) - before) / iterations
             print(
-                f"| {family} | {learner.params.numel()} | {'spread' if update else 'here'} "
-                f"| {steps:.0f} | {rounds:.1f} | {size / 1e6:.2f} | {size / steps:.0f} "
-                f"| {size / 1e6 / workers:.2f} |"
+                f"| {family} | {job.learner.params.numel():,} | {'spread' if update else 'here'} "
+                f"| {steps:,.0f} | {rounds:.1f} | {size / 1e6:.2f} | {seconds:.3f} |"
             )
+
+
+def totals(job: Job) -> NDArray[np.float64]:
+    assert job.pool is not None
+    return np.array([job.learner.env_steps, job.pool.rounds, job.pool.traffic, time.process_time()])
 
 
 if __name__ == "__main__":

@@ -114,8 +114,8 @@ def _hold():
 
 
 def _start_nodes():
-    """Return the head's address. Ray refuses a port that it sees in use in any namespace."""
-    port = 20_000 + secrets.randbelow(10_000)
+    """Return the head's address."""
+    port = 6379
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
     start += [f"--num-cpus={CPUS_PER_NODE}", "--num-gpus=0", "--object-store-memory=100000000"]
     start += ["--node-ip-address=127.0.0.1", "--dashboard-agent-listen-port=0"]

@@ -4,7 +4,6 @@ import os
 from contextlib import ExitStack
 from functools import partial
 
-import psutil
 import torch
 
 from metarl.algorithms.learner import PolicyLearner
@@ -14,6 +13,7 @@ from metarl.meta.maml import Maml
 from metarl.meta.spread import Share, SpreadMaml, arguments
 from metarl.recipes.build import build_learner
 from metarl.recipes.families import TaskSource, portable
+from metarl.recipes.memory import available
 from metarl.recipes.samplers import open_sampler
 from metarl.recipes.settings import Settings
 from metarl.sampling.cluster import connected
@@ -79,7 +79,7 @@ def _check_machine(workers: int) -> None:
             "A worker imported a file that starts workers of its own. "
             'Move what that file runs under `if __name__ == "__main__":`.'
         )
-    if workers > (most := psutil.virtual_memory().total // WORKER_BYTES):
+    if workers > (most := available("cpu") // WORKER_BYTES):
         raise UsageError(
             f"{workers} workers do not fit in this machine's memory. Use at most {most}; one for "
             f"each of its {os.cpu_count()} cores is usually fastest."

@@ -154,8 +154,8 @@ class _Worker:
                     if losses > self.pool.retries or self._stopped:
                         often = f" That is {losses} losses in a row." if losses > 1 else ""
                         raise RunError(
-                            f"{self._title} {lost}.{often} If the environment is the cause, "
-                            "it will show without workers too."
+                            f"{self._title} {lost}.{often} To see whether the environment "
+                            "is the cause, run it with --workers 0."
                         ) from None
                     _log.warning("%s %s. Its tasks are sampled again.", self._title, lost)
         raise AssertionError
