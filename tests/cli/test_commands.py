@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 import metarl
-from metarl.cli.main import main
+from metarl.cli.main import COMMANDS, main
 from metarl.cli.parsing import parse
 from metarl.meta import compatibility
 from metarl.recipes.catalogue import algorithms
@@ -58,10 +58,12 @@ def test_train_resume_and_evaluate(tiny, capsys):
     assert run.settings.iterations == len(run.metrics) == 3
 
     options = "--steps 1 --tasks 4 --episodes 3 --seed 2 --rate-decay 1 --rate_floor 0.5 --json"
-    assert main(["evaluate", "[/b] run", *options.split()]) == 0
+    assert main(["evaluate", "[/b] run", *options.split(), "--scored", "5"]) == 0
     printed = json.loads(capsys.readouterr().out)
-    same = metarl.evaluate(run, steps=1, tasks=4, episodes=3, seed=2, rate_decay=1, rate_floor=0.5)
+    sizes = {"steps": 1, "tasks": 4, "episodes": 3, "scored": 5}
+    same = metarl.evaluate(run, **sizes, seed=2, rate_decay=1, rate_floor=0.5)
     assert printed == json.loads(same.to_json())
+    assert printed["scored"] == 5
     assert printed["low"][1] < printed["returns"][1] < printed["high"][1]
 
 
@@ -80,10 +82,14 @@ def test_train_resume_and_evaluate(tiny, capsys):
         ("train maml navigation --iterations many", "iterations is many"),
         ("train maml navigation --config absent.toml", "Cannot read the settings file"),
         ("train ppo CartPole-v1 --outer trpo", "maml --inner"),
+        ("train maml navigation --batch.tasks 100000000000", "Lower --batch.tasks"),
         ("resume", "dir is missing"),
         ("resume absent", "it does not exist"),
         ("evaluate .", "it has no config.toml"),
         ("evaluate . --steps -1", "steps is -1"),
+        ("evaluate . --scored 0", "scored is 0"),
+        ("resume . --iteration 3", "Did you mean --iterations?"),
+        ("list everything", "Unexpected argument everything"),
     ],
 )
 def test_a_mistake_costs_one_line_and_status_2(line, cause, capsys, tmp_path):
@@ -92,6 +98,23 @@ def test_a_mistake_costs_one_line_and_status_2(line, cause, capsys, tmp_path):
     assert (out, err.count("\n")) == ("", 1)
     assert cause in err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_refuses_an_unknown_flag_in_one_line(command, capsys):
+    assert main([command, "--frobnicate"]) == 2
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_a_settings_file_as_windows_saves_it_gives_the_same_run(tiny, tmp_path, untimed):
+    (tmp_path / "clean.toml").write_text('[inner]\nlr = 1.0\nmethod = "ppo"\n')
+    (tmp_path / "mes réglages.toml").write_bytes(b"\xef\xbb\xbf[inner]\r\nlr=1\r\nmethod='ppo'")
+    for name in ("clean", "mes réglages"):
+        call = ["train", "maml", "navigation", *tiny, "--config", f"{name}.toml", "--out", name]
+        assert main(call) == 0
+    clean, saved = metarl.load("clean"), metarl.load("mes réglages")
+    assert (saved.settings.inner.lr, untimed(saved)) == (1.0, untimed(clean))
+    assert (saved.path / "config.toml").read_text() == (clean.path / "config.toml").read_text()
 
 
 def test_an_environment_that_raises_ends_with_its_cause_and_a_checkpoint(tiny, tmp_path, capsys):
@@ -136,10 +159,12 @@ def test_help_comes_from_the_settings(capsys):
 def test_help_list_and_mistakes_do_not_import_torch():
     code = """\
         import sys
-        from metarl.cli.main import main
-        lines = ["--help", "list", "train -h", "resume -h", "evaluate -h", "train maml x --seed -1"]
-        assert [main(line.split()) for line in lines] == [0, 0, 0, 0, 0, 2]
-        assert not {"torch", "matplotlib", "wandb"} & sys.modules.keys()
+        from metarl.cli.main import COMMANDS, main
+        helps = {"--help": 0} | {f"{command} --help": 0 for command in COMMANDS}
+        for line, status in (helps | {"train maml x --seed -1": 2, "list": 0}).items():
+            assert main(line.split()) == status, line
+            slow = {"torch", "matplotlib", "scipy", "wandb", "ray"} & sys.modules.keys()
+            assert not slow, (line, slow)
         """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
 
