@@ -52,6 +52,6 @@ def _policy(settings: Settings, trials: Trials) -> NetworkPolicy:
     """The hidden layers also see the observation, which frees every unit to remember for long."""
     plain = build_policy(settings.policy, trials)
     assert plain.cell is not None
-    cell = replace(plain.cell, carried=trials.feedback.observed, span=trials.horizon or 0)
+    cell = replace(plain.cell, carried=trials.feedback.observed, span=settings.rl2.span)
     body = replace(plain.body, sizes=(cell.width, *plain.body.sizes[1:]))
     return replace(plain, cell=cell, body=body)

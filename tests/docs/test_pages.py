@@ -23,7 +23,10 @@ SMALL = {
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", "docs/algorithms.md", "docs/off-policy.md", "docs/guided.md", "docs/pearl.md"],
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("algorithms", "off-policy", "guided", "pearl", "rl2")),
+    ],
 )
 def test_the_examples_run(page, tiny_settings, name):
     if "cheetah" in page(name).text:

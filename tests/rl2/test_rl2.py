@@ -18,7 +18,7 @@ SMALL = {
     "baseline": {"kind": "head", "joint": True},
     "preprocess": {"normalize_observations": True, "normalize_rewards": True},
 }
-EXTRAS = {"rl2": {"pairs": True, "prediction": 2.0}}
+EXTRAS = {"rl2": {"span": 9, "pairs": True, "prediction": 2.0}}
 
 
 class Fixed(tiny.Drift):
