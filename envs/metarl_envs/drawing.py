@@ -49,11 +49,12 @@ def draw_visits(axes: "Axes", episodes: Sequence[Episode], means: Floats) -> Non
     """Shade the mean rewards, `[state, action]`, and show how often each pair was tried."""
     states = [row[: len(means)].argmax() for each in episodes for row in each.observations[:-1]]
     visits = np.zeros(means.shape)
-    np.add.at(visits, (np.array(states, int), _choices(episodes)), 1)
+    np.add.at(visits, (np.array(states, int), np.array(_choices(episodes), int)), 1)
     axes.imshow(means.T, cmap="Oranges", vmin=-1, vmax=4, origin="lower", aspect="auto")
     axes.plot([], [], "s", color=_TASK, label="Mean reward (darker is more)")
     areas = 220 * visits[visits > 0] / max(visits.max(), 1)
-    axes.scatter(*visits.nonzero(), areas, _AGENT, edgecolors="white", linewidths=0.5)
+    x, y = visits.nonzero()
+    axes.scatter(x, y, areas, _AGENT, edgecolors="white", linewidths=0.5)
     axes.plot([], [], "o", color=_AGENT, label="Times tried (area)")
     axes.set(xlabel="State", ylabel="Action", yticks=range(means.shape[1]))
 

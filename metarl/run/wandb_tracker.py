@@ -83,8 +83,9 @@ class WandbTracker:
         if _in_sweep() and wandb.run is not None:
             # The caller opened the sweep's run to read its settings, and an id opens only once.
             self._borrowed = True
-            wandb.run.config.setdefaults(self._config)
-            return wandb.run
+            run: Any = wandb.run
+            run.config.setdefaults(self._config)
+            return run
         mode = self._options.get("mode") or wandb.setup().settings.mode
         if mode in ("offline", "dryrun", "disabled"):
             return self._init(mode=mode)
