@@ -18,12 +18,16 @@ BUDGET = 2_500_000
 TEST = {"eval.tasks": 100}
 EXACT = {"outer.curvature_fraction": 1.0, **TEST}
 MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, BUDGET)
+# Tuned on seed 100. Longer pretraining shrinks the policy's spread until fine-tuning diverges.
+BASELINES = with_baselines(
+    "navigation", multi_task={"iterations": 60, "inner.lr": 0.25}, random={"inner.lr": 2.0}
+)
 
 STUDIES = {
     "paper": Study([Arm("maml-trpo", "maml-trpo", "navigation")], seeds=(3, 4, 5)),
-    "baselines": Study(with_baselines("navigation")),
+    "baselines": Study(BASELINES),
     "methods": Study(
-        with_baselines("navigation", *(Arm(name, name, "navigation") for name in ("rl2", "pearl"))),
+        [*(Arm(name, name, "navigation") for name in ("rl2", "pearl")), *BASELINES],
         plot=BY_EPISODES,
     ),
     "presets": Study(

@@ -62,12 +62,18 @@ class Study:
 
 
 def with_baselines(
-    tasks: str, *others: Arm, settings: Mapping[str, Any] | None = None, oracle: bool = True
+    tasks: str,
+    *others: Arm,
+    settings: Layer | None = None,
+    multi_task: Layer | None = None,
+    random: Layer | None = None,
+    oracle: bool = True,
 ) -> list[Arm]:
     """Return MAML-TRPO, `others`, and three baselines with MAML's network, batch and inner step.
 
     Multi-task and the oracle sample once an iteration, so they get more of them: as many episodes
     in all. The oracle is scored on as many episodes as the others see, and does not adapt.
+    `multi_task` and `random` hold what has been tuned for those two.
     """
     given = dict(settings or {})
     maml = resolve("maml-trpo", tasks, overrides=given)
@@ -79,8 +85,8 @@ def with_baselines(
     return [
         Arm("maml-trpo", "maml-trpo", tasks, given),
         *others,
-        Arm("multi-task", "maml", tasks, joint),
-        Arm("random", "maml-trpo", tasks, given | {"iterations": 0}),
+        Arm("multi-task", "maml", tasks, joint | (multi_task or {})),
+        Arm("random", "maml-trpo", tasks, given | {"iterations": 0} | (random or {})),
         *([Arm("oracle", "maml", tasks, joint | seen | {"oracle": True})] if oracle else []),
     ]
 

@@ -77,11 +77,13 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
 def on_ray(order: Order, urgency: Urgency, ray: Any, marker: Path) -> str | None:
     """Train in a child of a Ray task, on a node that sees the file `marker`."""
     task = ray.remote(_on_node).options(num_cpus=1, max_retries=0)
-    result, cancelled = task.remote(order, marker, os.getcwd()), 0
+    result, cancelled = task.remote(order, marker, os.getcwd()), False
     while not ray.wait([result], timeout=POLL_SECONDS)[0]:
-        if urgency() > cancelled:
-            cancelled = urgency()
-            ray.cancel(result, force=cancelled > 1)
+        if urgency() > 1:
+            return "It was abandoned."  # leaving the cluster ends its tasks
+        if urgency() and not cancelled:
+            ray.cancel(result)
+            cancelled = True
     try:
         return ray.get(result)
     except ray.exceptions.RayError as error:
