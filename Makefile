@@ -23,8 +23,9 @@ test-all: install
 # The tests skip themselves where the package does not import, so see that it does.
 test-metaworld: install-metaworld
 	$(METAWORLD)/bin/python -c 'import metaworld'
-	$(METAWORLD)/bin/python -m pytest tests/envs/test_metaworld.py tests/docs/test_meta_world.py
-	$(METAWORLD)/bin/python -m pytest tests/envs/test_single.py -k ml1-reach
+	$(METAWORLD)/bin/python -m pytest -k 'metaworld or meta_world or ml1-reach' \
+		tests/envs/test_metaworld.py tests/envs/test_single.py \
+		tests/docs/test_meta_world.py tests/experiments/test_scripts.py
 
 lint: install
 	$(BIN)/ruff check
