@@ -72,7 +72,8 @@ def portable(source: TaskSource) -> TaskSource:
             return references.load(source)
     spec = gymnasium.spec(name)
     if isinstance(spec.entry_point, str):
-        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        spec = replace(spec, entry_point=creator)
     _send_whole(inspect.getmodule(spec.entry_point))
     return partial(gymnasium.make, spec, disable_env_checker=True)
 

@@ -95,7 +95,7 @@ def hang(folder):
     ("number", "workers_too"),
     [
         (signal.SIGINT, False),
-        (signal.SIGTERM, True),
+        pytest.param(signal.SIGTERM, True, marks=pytest.mark.exhaustive),
         pytest.param(signal.SIGTERM, False, marks=pytest.mark.exhaustive),
     ],
 )

@@ -28,12 +28,23 @@ def found_on(cluster, check, folder):
 
 
 @pytest.mark.usefixtures("shared_workers")
-def test_two_nodes_do_the_same_work_and_a_stopped_run_opens_without_them(tmp_path):
+def test_two_nodes_do_the_same_work_through_lost_and_hung_workers(tmp_path):
     """One test, since test processes cannot share a cluster and each takes seconds to start."""
-    run, log = tmp_path / "run", tmp_path / "run" / "metrics.jsonl"
     with ray_cluster.cluster() as cluster:
         found = found_on(cluster, "everything", tmp_path)
+    assert found["nodes"] == 2
+    with job() as alone:
+        assert_close(found["rollouts"], trials.first_rollouts(alone))
+    with job(workers=3) as made:
+        assert found["metrics"] == iterate(made, 3)
+    with job("e-maml", SAMPLED) as alone:
+        assert_close(found["update"], trials.outer_values(alone), 1e-4)
 
+
+@pytest.mark.exhaustive
+def test_sigterm_saves_and_the_run_then_opens_without_ray(tmp_path):
+    run, log = tmp_path / "run", tmp_path / "run" / "metrics.jsonl"
+    with ray_cluster.cluster() as cluster:
         command = [sys.executable, "-m", "metarl", "train", "maml-vpg", WALK, "--out", run]
         command += ["--ray", cluster.address, "--worker.update", "--iterations", "100000"]
         command += ["--eval.final", "false"]
@@ -47,14 +58,6 @@ def test_two_nodes_do_the_same_work_and_a_stopped_run_opens_without_them(tmp_pat
         assert "Stopped and saved" in said
         assert len(actors) == 1
         wait_until(partial(trials.gone, actors))
-
-    assert found["nodes"] == 2
-    with job() as alone:
-        assert_close(found["rollouts"], trials.first_rollouts(alone))
-    with job(workers=3) as made:
-        assert found["metrics"] == iterate(made, 3)
-    with job("e-maml", SAMPLED) as alone:
-        assert_close(found["update"], trials.outer_values(alone), 1e-4)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "ray", None)

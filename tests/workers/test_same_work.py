@@ -14,6 +14,8 @@ from workers.trials import SAMPLED, SEGMENTS, assert_close, iterate, job
 
 pytestmark = pytest.mark.usefixtures("shared_workers")
 
+slow = partial(pytest.param, marks=pytest.mark.exhaustive)
+
 SPREAD = {"workers": 3, "worker.update": True}
 REPLAY = {"replay.updates": 2, "replay.batch": 8, "off_policy.critic_hidden": [8]}
 DNC = {"dnc.starts": 40, "dnc.partition": "start", "dnc.contexts": 2, "dnc.epochs": 1}
@@ -63,13 +65,13 @@ def test_no_two_workers_or_episodes_repeat_each_other():
     [
         ("maml-trpo", {"preprocess.normalize_observations": True}),
         ("ppo", SEGMENTS | {"policy.memory": 4}),
-        ("trpo", SEGMENTS | {"batch.per_task": True, "batch.tasks": 2, "batch.envs": 2}),
-        ("vpg", {"batch.segment": 0}),
+        slow("trpo", SEGMENTS | {"batch.per_task": True, "batch.tasks": 2, "batch.envs": 2}),
+        slow("vpg", {"batch.segment": 0}),
         ("dnc", DNC),
-        ("meta-dnc", DNC),
+        slow("meta-dnc", DNC),
         ("gmps", GMPS | {"gmps.experts": ["ppo"], "gmps.expert_options": EXPERTS}),
         ("maml", REPLAY | {"inner": "sac", "outer": "reptile"}),
-        ("maml", REPLAY | {"outer": "td3"}),
+        slow("maml", REPLAY | {"outer": "td3"}),
         ("rl2", {"policy.memory": 4, "outer.epochs": 1, "eval.episodes": 1}),
         ("pearl", REPLAY | {"pearl.encoder_hidden": [8], "eval.episodes": 1}),
     ],
@@ -101,10 +103,10 @@ def test_segments_resume_on_any_number_of_workers():
     ("algorithm", "options"),
     [
         ("maml-trpo", {"inner.steps": 2, "preprocess.normalize_observations": True}),
-        ("maml-trpo", {"batch.chunk": 1000, "inner.estimator": "dice", "inner.lr": 0.01}),
+        slow("maml-trpo", {"batch.chunk": 1000, "inner.estimator": "dice", "inner.lr": 0.01}),
         ("e-maml", {}),
-        ("fomaml", {"outer.kl_on": "initial"}),
-        ("meta-sgd", {}),
+        slow("fomaml", {"outer.kl_on": "initial"}),
+        slow("meta-sgd", {}),
         ("promp", {"outer.minibatches": 2, "outer.epochs": 2}),
     ],
 )
@@ -146,7 +148,7 @@ def test_a_spread_update_moves_no_rollouts():
     assert traffic({"workers": 3}, more) > 3 * traffic({"workers": 3})
 
 
-@pytest.mark.parametrize(("algorithm", "options"), [("maml-trpo", {}), ("ppo", SEGMENTS)])
+@pytest.mark.parametrize(("algorithm", "options"), [("maml-trpo", {}), slow("ppo", SEGMENTS)])
 def test_metrics_are_identical_after_a_worker_dies_in_an_episode(
     algorithm, options, tmp_path, caplog
 ):

@@ -1,6 +1,7 @@
 """However users give their environment, a worker can build it."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -65,6 +66,22 @@ def test_each_kind_of_source_runs_in_a_worker(sources, kind):
         assert_close(iterate(made), iterate(alone))
 
 
+def test_a_file_whose_name_is_taken_finds_its_neighbours(tmp_path, monkeypatch):
+    """The same worker shows that environments are closed, which saves starting another."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "walk_parts.py").write_text(Path(SIMULATORS).read_text())
+    (tmp_path / "json.py").write_text(
+        "import os, pathlib, walk_parts\n"
+        "class Closing(walk_parts.Walk):\n"
+        "    def close(self):\n"
+        f"        pathlib.Path({str(tmp_path)!r}, str(os.getpid())).touch()\n"
+    )
+    with job("maml-vpg", source=f"{tmp_path}/json.py:Closing", workers=1) as made:
+        (pid,) = trials.in_workers(made.pool, os.getpid)
+        (tmp_path / str(pid)).unlink()
+    assert (tmp_path / str(pid)).exists()
+
+
 @pytest.mark.parametrize("name", ["navigation", "CartPole-v1"])
 def test_installed_names_open_the_same_family(name):
     own, sent = (open_family(s, Seed(0)) for s in (name, pickle.loads(dumps(portable(name)))))
@@ -76,17 +93,6 @@ def test_the_oracle_sees_its_task_in_a_worker_too():
     options = {"source": "navigation", "oracle": True}
     with job("maml-vpg", **options) as alone, job("maml-vpg", **options, workers=1) as made:
         assert_close(iterate(made), iterate(alone))
-
-
-def test_workers_close_their_environments(tmp_path):
-    class Closing(references.load(WALK)):
-        def close(self):
-            (tmp_path / str(psutil.Process().pid)).touch()
-
-    with job("maml-vpg", source=Closing, workers=1) as made:
-        (pid,) = trials.in_workers(made.pool, lambda: psutil.Process().pid)
-        (tmp_path / str(pid)).unlink()
-    assert (tmp_path / str(pid)).exists()
 
 
 @pytest.mark.usefixtures("shared_workers")

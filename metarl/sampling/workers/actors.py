@@ -1,5 +1,8 @@
 """A worker as an actor on a Ray cluster. Use it only while connected: Ray would start one."""
 
+import textwrap
+from typing import Any, cast
+
 import ray
 
 from metarl.core.errors import UsageError
@@ -22,15 +25,18 @@ class RayLink:
     """Ray ends the actor if this process dies."""
 
     def __init__(self) -> None:
-        self._actor = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Host).remote()
+        remote: Any = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(Host)
+        self._actor = remote.remote()
 
     def exchange(self, request: Request | None, seconds: float) -> Reply:
         try:
-            return ray.get(self._actor.answer.remote(request), timeout=seconds)
+            return cast(Reply, ray.get(self._actor.answer.remote(request), timeout=seconds))
         except ray.exceptions.GetTimeoutError:
             raise TimeoutError from None
         except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1].strip()
+            lines = str(error).strip().splitlines()
+            died = isinstance(error, ray.exceptions.ActorDiedError)
+            cause = textwrap.shorten(lines[-1] if died else lines[0], 200)
             raise Lost(f"was lost (Ray says: {cause})") from None
 
     def kill(self) -> None:

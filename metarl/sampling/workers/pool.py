@@ -62,9 +62,7 @@ class Pool:
 
     def __init__(self, launch: Callable[[], Link], size: int, timeout: float, retries: int) -> None:
         self.launch, self.size, self.timeout, self.retries = launch, size, timeout, retries
-        self.names = itertools.count()
-        join = partial(_join, [os.path.abspath(p) for p in sys.path], version("metarl-lab"))
-        self.greeting = Request(next(self.names), dumps(join), builds=True)
+        self.names = itertools.count(1)
         self._workers = [_Worker(self, number) for number in range(size)]
         self._threads = ThreadPoolExecutor(size, "metarl-worker")
         self.closed = False
@@ -179,7 +177,7 @@ class _Worker:
             if self._stopped:
                 raise Lost("was stopped")
             link = self._link = self._link or self.pool.launch()
-        needed = [] if self._built else [self.pool.greeting]
+        needed = [] if self._built else [_greeting()]
         if request.name not in self._built:
             needed += [team.making, *team.history[self.number]]
         replies = [self._exchange(link, each) for each in (*needed, request)]
@@ -211,6 +209,12 @@ class _Worker:
         if link is not None:
             link.kill()
             link.release()
+
+
+def _greeting() -> Request:
+    """Loading a user's file extends the path, so it is read as late as can be."""
+    join = partial(_join, [os.path.abspath(folder) for folder in sys.path], version("metarl-lab"))
+    return Request(0, dumps(join), builds=True)
 
 
 def _join(path: list[str], expected: str, _resources: ExitStack) -> None:
