@@ -191,8 +191,9 @@ class Needs:
 
     def _updates(self, members: int) -> Iterator[Need]:
         s = self.settings
-        critic = self._kept(s.off_policy.critic_hidden) + self.quantiles**2
-        size = members * s.replay.batch * (self._transition + self.critics * critic)
+        critic = self.inputs + self.columns + self._kept(s.off_policy.critic_hidden)
+        sample = self._transition + 2 * self.columns  # with the noise of two actions
+        size = members * s.replay.batch * (sample + self.critics * (critic + self.quantiles**2))
         names = "replay.batch off_policy.critic_hidden"
         yield Need(size, "an update", names + " off_policy.quantiles" * (self.quantiles > 1))
         if self.pearl:

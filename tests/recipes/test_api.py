@@ -3,17 +3,20 @@ import gc
 import json
 import os
 import shutil
+import sys
 import threading
 import tomllib
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import metarl
+import small_runs
 from metarl import UsageError
 from metarl.recipes import resolve, sources
 from metarl.run.metrics_log import MetricsLog
@@ -88,6 +91,12 @@ def test_a_moved_run_resumes_exactly_and_without_presets(train, tmp_path, monkey
     resumed = metarl.resume(moved, iterations=4)
     assert untimed(resumed) == untimed(whole)
     assert (resumed.settings, resumed.evaluation) == (whole.settings, whole.evaluation)
+
+
+def test_a_limit_on_steps_stops_the_run_until_resume_raises_it(train, untimed):
+    run = train(iterations=5, env_steps=41)
+    assert [line["env_steps"] for line in metarl.resume(run).metrics] == [40, 80]
+    assert untimed(metarl.resume(run, env_steps=1000)) == untimed(train("whole", iterations=5))
 
 
 def test_resume_refuses_a_total_already_passed(train):
@@ -220,7 +229,14 @@ def test_a_checkpoint_of_other_settings_is_refused(train, old, new, message):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files through /proc")
-def test_nothing_accumulates_over_200_iterations(train, monkeypatch):
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=() if kind == "reptile" else pytest.mark.exhaustive)
+        for kind in small_runs.KINDS
+    ],
+)
+def test_nothing_accumulates_over_200_iterations(kind, tmp_path, monkeypatch):
     append, levels = MetricsLog.append, {}
 
     def measure(log, metrics):
@@ -230,10 +246,11 @@ def test_nothing_accumulates_over_200_iterations(train, monkeypatch):
             objects = gc.get_objects()
             tensors = sum(type(item) is torch.Tensor for item in objects)
             counts = (tensors, threading.active_count(), len(os.listdir("/proc/self/fd")))
-            levels[metrics["iteration"]] = (len(objects), counts)
+            sizes = (len(objects), sys.getallocatedblocks(), psutil.Process().memory_info().rss)
+            levels[metrics["iteration"]] = (np.array(sizes), counts)
 
     monkeypatch.setattr(MetricsLog, "append", measure)
-    train(iterations=200, outer="vpg", eval={"every": 20})
-    (objects, counts), (later_objects, later_counts) = levels[40], levels[200]
+    small_runs.train(kind, tmp_path, changes={"iterations": 200, "eval.every": 20, "eval.steps": 1})
+    (sizes, counts), (later_sizes, later_counts) = levels[40], levels[200]
     assert all(late <= early for early, late in zip(counts, later_counts, strict=True))
-    assert later_objects - objects < 160
+    assert (later_sizes - sizes < [160, 1600, 16 * 2**20]).all()
