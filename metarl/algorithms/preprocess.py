@@ -31,7 +31,7 @@ class Preprocess:
         """Return clip((observations - mean) / std)."""
         if self.observations is None:
             return observations
-        mean, std = self._mean_and_std
+        mean, std = self.mean_and_std
         return ((observations - mean) / std).clamp_(-self.observation_clip, self.observation_clip)
 
     def scale(self, rewards: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ class Preprocess:
         return replace(self, **moments)
 
     @cached_property
-    def _mean_and_std(self) -> tuple[Tensor, Tensor]:
+    def mean_and_std(self) -> tuple[Tensor, Tensor]:
         assert self.observations is not None
         _, mean, variance = self.observations
         return mean.float(), torch.sqrt(variance + 1e-8).float()

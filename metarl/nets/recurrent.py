@@ -45,7 +45,7 @@ class GRU:
 
     def __call__(self, params: Params, inputs: Tensor, memory: Tensor) -> Tensor:
         """Advance `memory`, `[member, ..., width]`, by one step."""
-        w, b, u, c = self._unpack(params)
+        w, b, u, c = self.unpack(params)
         from_input = torch.baddbmm(b, inputs.flatten(1, -2), w)
         state = _advance(from_input, memory[..., : self.units].flatten(1, -2), u, c)
         return self._with_carried(state.view(*memory.shape[:-1], -1), inputs)
@@ -55,7 +55,7 @@ class GRU:
 
         It begins as `memory`, `[member, row, width]`, and is cleared wherever `starts` is true.
         """
-        w, b, u, c = self._unpack(params)
+        w, b, u, c = self.unpack(params)
         from_inputs = torch.baddbmm(b, inputs.flatten(1, 2), w).unflatten(1, inputs.shape[1:3])
         state, states, clears = memory[..., : self.units], [], starts.any((0, 1)).tolist()
         for t, from_input in enumerate(from_inputs.unbind(2)):
@@ -68,7 +68,7 @@ class GRU:
     def _with_carried(self, state: Tensor, inputs: Tensor) -> Tensor:
         return torch.cat([state, inputs[..., : self.carried]], -1) if self.carried else state
 
-    def _unpack(self, params: Params) -> list[Tensor]:
+    def unpack(self, params: Params) -> list[Tensor]:
         gates = 3 * self.units
         parts = params.split([self.inputs * gates, gates, self.units * gates, gates], 1)
         return [part.unflatten(1, (-1, gates)) for part in parts]

@@ -68,8 +68,8 @@ class Run:
         """
         folder = _trained(self.path)
         changes = {"eval.rate_decay": rate_decay, "eval.rate_floor": rate_floor}
-        settings = placed(_changed(self.settings, changes | {"eval.tasks": 1, "eval.scored": 1}))
-        own_seed = _changed(settings, {"seed": seed}).seed
+        settings = placed(changed(self.settings, changes | {"eval.tasks": 1, "eval.scored": 1}))
+        own_seed = changed(settings, {"seed": seed}).seed
         if settings.batch.per_task:
             raise UsageError(
                 f"{self.path} holds an expert for each task, not one policy. "
@@ -80,7 +80,7 @@ class Run:
         from metarl.recipes.policy import load_policy
 
         def open_job(changes: Layer) -> "AbstractContextManager[Job]":
-            return _job(_changed(settings, changes), source)
+            return _job(changed(settings, changes), source)
 
         return load_policy(folder, settings, open_job, own_seed)
 
@@ -136,7 +136,7 @@ def resume(
     folder = RunFolder.existing(Path(run))
     resumed = Run(folder.path.absolute())
     with folder.locked(), ExitStack() as resources:
-        settings = _changed(resumed.settings, {"iterations": iterations, "env_steps": env_steps})
+        settings = changed(resumed.settings, {"iterations": iterations, "env_steps": env_steps})
         if workers is not None or ray is not None:
             settings = placed(settings, workers, ray)
         source = sources.recall(settings.tasks, resumed.path) if family is None else family
@@ -181,8 +181,8 @@ def evaluate(
         "eval.rate_decay": rate_decay,
         "eval.rate_floor": rate_floor,
     }
-    settings = placed(_changed(config_file.stored(folder.config), changes), workers, ray)
-    evaluation_seed = _changed(settings, {"seed": seed}).seed
+    settings = placed(changed(config_file.stored(folder.config), changes), workers, ray)
+    evaluation_seed = changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
     with _job(settings, source, evaluation_seed) as job:
         job.restore(folder, any_tasks=True)
@@ -211,7 +211,7 @@ def _trained(path: Path) -> RunFolder:
     return folder
 
 
-def _changed(settings: Settings, changes: Layer) -> Settings:
+def changed(settings: Settings, changes: Layer) -> Settings:
     """Return `settings` with those of the `changes` that are not `None`."""
     given = {name: value for name, value in changes.items() if value is not None}
     return validate(Settings, flatten(settings.model_dump()) | given)

@@ -57,7 +57,8 @@ class Experts:
         self._saved: Sequence[Mapping[str, Any]] = ()
 
     def prepare(self) -> Sequence[Task]:
-        if self._saved:
+        # Untrained experts come from the run's settings: a checkpoint must not name code to load.
+        if self._saved and all(team["learner"] is not None for team in self._saved):
             self.teams = [
                 self._team(Settings.model_validate_json(team["settings"]), team["learner"])
                 for team in self._saved

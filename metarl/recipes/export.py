@@ -78,7 +78,7 @@ class _FeedForward(nn.Module):
             self.cell, self.memory_size = _cell(policy.cell, cell), policy.cell.units
         self.clip = preprocess.observation_clip if preprocess.observations else None
         if preprocess.observations:
-            self.mean, self.std = (_buffer(x) for x in preprocess._mean_and_std)
+            self.mean, self.std = (_buffer(x) for x in preprocess.mean_and_std)
         self.centre, self.scale, self.low, self.high = (
             _buffer(torch.as_tensor(x))
             for x in (actions.centre, actions.scale, actions.low, actions.high)
@@ -114,9 +114,9 @@ class _Trial(_FeedForward):
         feedback, state = actor.feedback, actor.state.flatten()
         self.first_hidden = _buffer(state[: self.memory_size])
         self.first_feedback = _buffer(state[-feedback.width :])
-        self.columns = nn.Buffer(torch.tensor(feedback._columns))
-        self.choices = _buffer(torch.tensor(feedback._values).nan_to_num())
-        self.continuous = nn.Buffer(torch.tensor(feedback._values).isnan())
+        self.columns = nn.Buffer(torch.tensor(feedback.columns))
+        self.choices = _buffer(torch.tensor(feedback.choices).nan_to_num())
+        self.continuous = nn.Buffer(torch.tensor(feedback.choices).isnan())
         self.sizes = [self.memory_size, feedback.observed, feedback.acted, 1]
         self.memory_size, self.pairs = sum(self.sizes), feedback.pairs
 
@@ -162,7 +162,7 @@ def _layers(network: MLP, params: Tensor) -> nn.Sequential:
 
 
 def _cell(gru: GRU, params: Tensor) -> nn.Module:
-    w, b, u, c = (part[0] for part in gru._unpack(params.unsqueeze(0)))
+    w, b, u, c = (part[0] for part in gru.unpack(params.unsqueeze(0)))
     cell = skip_init(nn.GRUCell, gru.inputs, gru.units)
     cell.load_state_dict({"weight_ih": w.T, "bias_ih": b[0], "weight_hh": u.T, "bias_hh": c[0]})
     return cell

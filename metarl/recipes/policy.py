@@ -18,10 +18,10 @@ from metarl.nets.heads import Head
 from metarl.recipes.export import central, export
 from metarl.recipes.job import Job
 from metarl.recipes.options import Layer
-from metarl.recipes.recorded import as_rollouts, finite, observation_columns, told
+from metarl.recipes.recorded import as_rollouts, finite, observation_columns
 from metarl.recipes.settings import Settings
 from metarl.run.folder import RunFolder
-from metarl.sampling.driver import Driver
+from metarl.sampling.driver import Driver, told
 from metarl.sampling.gymnasium_values import unflatten_actions
 
 _STARTS = 1024

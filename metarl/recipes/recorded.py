@@ -7,14 +7,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from scipy.stats import truncnorm
-from torch import Tensor
 
 from metarl.core.errors import UsageError
 from metarl.core.protocols import Actor
 from metarl.core.rollouts import Rollouts
-from metarl.core.tasks import Flags, Floats
+from metarl.core.tasks import Floats
 from metarl.sampling.actions import ActionMap
-from metarl.sampling.driver import Driver, Transition
+from metarl.sampling.driver import Driver, Transition, told
 from metarl.sampling.gymnasium_values import flatten_observation
 
 _KEYS = ("observations", "actions", "rewards")
@@ -78,14 +77,6 @@ def as_rollouts(
                 "and false if it was cut short."
             )
     return rollouts
-
-
-def told(
-    actor: Actor, memory: Tensor | None, actions: Floats, rewards: Floats, ended: Flags
-) -> Tensor | None:
-    """Return the memory once the actor knows how its step went, if it is one that listens."""
-    observe = getattr(actor, "observe", None)
-    return memory if observe is None else observe(memory, actions, rewards, ended)
 
 
 def observation_columns(space: spaces.Space[Any], value: Any, name: str) -> Floats:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
-from metarl.recipes.api import _changed, _job, _trained
+from metarl.recipes.api import _job, _trained, changed
 from metarl.recipes.media import log_media
 from metarl.recipes.placement import placed
 from metarl.run.folder import RunFolder, replacing
@@ -34,12 +34,12 @@ def render(
     It is a GIF if the family has frames, and otherwise a PNG of the family's drawings.
     """
     folder = _trained(Path(run))
-    settings = placed(_changed(config_file.stored(folder.config), {"eval.steps": steps}))
+    settings = placed(changed(config_file.stored(folder.config), {"eval.steps": steps}))
     if tasks is not None:
         if not isinstance(tasks, int) or not 1 <= tasks <= MOST_TASKS:
             raise UsageError(f"One picture shows 1 to {MOST_TASKS} tasks, not {tasks!r}.")
-        settings = _changed(settings, {"eval.tasks": max(tasks, settings.eval.tasks)})
-    evaluation_seed = _changed(settings, {"seed": seed}).seed
+        settings = changed(settings, {"eval.tasks": max(tasks, settings.eval.tasks)})
+    evaluation_seed = changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
 
     from metarl.run import behaviour

@@ -87,10 +87,7 @@ class Driver:
         time: NDArray[np.int32],
         active: Flags,
     ) -> tuple[Transition, Tensor | None]:
-        """Return the transition from `observations`, and the actor's memory after it.
-
-        An actor with `observe(memory, actions, rewards, ended) -> memory` is told how it went.
-        """
+        """Return the transition from `observations`, and the actor's memory after it."""
         decision = actor(torch.as_tensor(observations, device=self.device), noise, memory)
         samples = decision.actions.numpy(force=True)
         if not np.isfinite(samples).all():
@@ -115,10 +112,8 @@ class Driver:
             outcome.success,
             outcome.measures,
         )
-        if (observe := getattr(actor, "observe", None)) is None:
-            return transition, decision.memory
         ended = outcome.terminated | truncated
-        return transition, observe(decision.memory, actions, transition.rewards, ended)
+        return transition, told(actor, decision.memory, actions, transition.rewards, ended)
 
     def record(self, actor: Actor, steps: Sequence[Transition], memory: Tensor | None) -> Rollouts:
         """Stack `steps`, which began from `memory`. Episodes still running are cut short."""
@@ -155,6 +150,14 @@ class Driver:
             measures=None if steps[0].measures is None else column("measures").float(),
             memory=None if memory is None else memory.unsqueeze(2),
         )
+
+
+def told(
+    actor: Actor, memory: Tensor | None, actions: Floats, rewards: Floats, ended: Flags
+) -> Tensor | None:
+    """Return the memory once the actor knows how its step went, if it has `observe`, as RL2's."""
+    observe = getattr(actor, "observe", None)
+    return memory if observe is None else observe(memory, actions, rewards, ended)
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class Feedback:
             else:
                 columns += range(first, first + len(part.low))
                 values += [np.nan] * len(part.low)
-        self._columns, self._values = np.array(columns), np.array(values)
+        self.columns, self.choices = np.array(columns), np.array(values)
         self.observed = sum(observation_sizes(family.observation_space))
         self.acted, self.pairs = len(columns), pairs
         self.width = 2 + self.acted + pairs * 2 * self.observed * self.acted
@@ -44,8 +44,8 @@ class Feedback:
 
     def encode(self, actions: Floats) -> Floats:
         """Return `[..., acted]` for actions as the environment gets them."""
-        spread = actions[..., self._columns]
-        return np.where(np.isnan(self._values), spread, spread == self._values).astype(np.float32)
+        spread = actions[..., self.columns]
+        return np.where(np.isnan(self.choices), spread, spread == self.choices).astype(np.float32)
 
 
 class Trials(Family):

@@ -1,8 +1,12 @@
 """A restart changes nothing: before the first iteration, and on either side of a distillation."""
 
+import json
+
 import pytest
+import torch
 
 import metarl
+import small_runs
 import tiny
 from guided.trials import (
     BY_FIRST_SIGN,
@@ -76,3 +80,17 @@ def test_through_run_folders(tmp_path, untimed, algorithm):
     whole = train(algorithm, Target, tmp_path / "whole", TRPO, {"iterations": 3})
     half = train(algorithm, Target, tmp_path / "half", TRPO)
     assert untimed(metarl.resume(half, 3, progress=False)) == untimed(whole)
+
+
+def test_code_that_a_checkpoint_names_is_not_imported(tmp_path):
+    code = tmp_path / "named.py"
+    code.write_text(f"open({str(tmp_path / 'imported')!r}, 'w')\nloss = lambda pi, rollouts: 0\n")
+    run = small_runs.train("gmps", tmp_path / "run", changes={"iterations": 0})
+    content = torch.load(run.path / "checkpoint.pt", weights_only=True)
+    (team,) = content["learner"]["guide"]["teams"]
+    settings = json.loads(team["settings"])
+    settings["outer"]["objective"] = f"{code}:loss"
+    team["settings"] = json.dumps(settings)
+    torch.save(content, run.path / "checkpoint.pt")
+    assert len(metarl.resume(run, 1, progress=False).metrics) == 1
+    assert not (tmp_path / "imported").exists()
