@@ -18,7 +18,7 @@ from metarl.recipes.settings import Settings
 from metarl.recipes.sweep_plan import Member
 from metarl.run.folder import RunFolder, write_text
 
-FAILED = "failed: "
+FAILED = "Ended early: "
 """Begins the last line of a failed run's log."""
 
 _INCIDENTAL = (
