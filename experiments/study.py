@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from metarl import RunError, UsageError
-from metarl.recipes.grouping import group
 from metarl.recipes.options import Layer, flatten
-from metarl.recipes.plot import Options, compare
 from metarl.recipes.resolve import resolve
-from metarl.recipes.sweep import sweep
 from metarl.run.groups import Group
 from metarl.run.result import Estimate
 from metarl.run.tables import summary, to_markdown
+from metarl.tools.grouping import group
+from metarl.tools.plot import Options, compare
+from metarl.tools.sweep import sweep
 
 CURVE = "eval/return/step_1"
 ENDLESS = 100_000

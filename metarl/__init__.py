@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from metarl.core.errors import RunError, UsageError
     from metarl.core.tasks import Family
     from metarl.recipes.api import Run, evaluate, load, resume, train
-    from metarl.recipes.plot import plot
     from metarl.recipes.policy import Policy
-    from metarl.recipes.render import render
     from metarl.recipes.settings import Settings
-    from metarl.recipes.sweep import sweep
     from metarl.recipes.variation import vary
     from metarl.run.result import FewShotResult
+    from metarl.tools.plot import plot
+    from metarl.tools.render import render
+    from metarl.tools.sweep import sweep
 
 __all__ = [
     "Family",
@@ -41,7 +41,7 @@ _HOMES = {
     "Settings": "recipes.settings",
     "UsageError": "core.errors",
     "vary": "recipes.variation",
-    **{name: f"recipes.{name}" for name in ("plot", "render", "sweep")},
+    **{name: f"tools.{name}" for name in ("plot", "render", "sweep")},
     **dict.fromkeys(["Run", "evaluate", "load", "resume", "train"], "recipes.api"),
 }
 

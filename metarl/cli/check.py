@@ -14,9 +14,9 @@ from pydantic import Field
 
 from metarl.cli.parsing import parse
 from metarl.core.errors import UsageError
-from metarl.recipes.diagnosis import Finding, diagnose
 from metarl.recipes.options import validate
 from metarl.recipes.settings.section import Section
+from metarl.tools.diagnosis import Finding, diagnose
 
 
 class Arguments(Section):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from metarl.cli.parsing import parse
 from metarl.core.errors import UsageError
-from metarl.recipes.plot import Options, plot
+from metarl.tools.plot import Options, plot
 
 
 class Arguments(Options):

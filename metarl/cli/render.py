@@ -8,8 +8,8 @@ from rich.console import Console
 
 from metarl.cli.parsing import parse
 from metarl.recipes.options import validate
-from metarl.recipes.render import render
 from metarl.recipes.settings.section import Count, CountOrZero, Section
+from metarl.tools.render import render
 
 
 class Arguments(Section):

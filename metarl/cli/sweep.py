@@ -7,7 +7,7 @@ from metarl.cli.parsing import parse
 from metarl.core.errors import RunError
 from metarl.recipes.options import validate
 from metarl.recipes.settings.section import CountOrZero, Section
-from metarl.recipes.sweep import sweep
+from metarl.tools.sweep import sweep
 
 
 class Arguments(Section):

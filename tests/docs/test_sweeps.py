@@ -5,13 +5,13 @@ import runpy
 from importlib import import_module
 from pathlib import Path
 
-from metarl.recipes import sweep_launch
+from metarl.tools import sweep_launch
 
 SCRIPTS = Path(__file__).parents[2] / "experiments"
 
 
 def test_the_examples_run(page, tiny_settings, monkeypatch):
-    module = import_module("metarl.recipes.sweep")
+    module = import_module("metarl.tools.sweep")
     plan = module.plan
 
     def smaller(declared, out):

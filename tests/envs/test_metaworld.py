@@ -13,9 +13,9 @@ import pytest
 import metarl
 from metarl.core.errors import UsageError
 from metarl.core.seeds import Seed
-from metarl.recipes.diagnosis import diagnose
 from metarl.recipes.families import open_family
 from metarl.recipes.resolve import resolve
+from metarl.tools.diagnosis import diagnose
 from metarl_envs import metaworld as families
 
 metaworld = pytest.importorskip("metaworld")

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from metarl.recipes.resolve import resolve
-from metarl.recipes.sweep_member import essentials
 from metarl.run.groups import Group, Record
 from metarl.run.result import FewShotResult
+from metarl.tools.sweep_member import essentials
 
 SCRIPTS = Path(__file__).parents[2] / "experiments"
 DECLARATIONS = sorted(p.stem for p in SCRIPTS.glob("*.py") if "STUDIES = " in p.read_text())

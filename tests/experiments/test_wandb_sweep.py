@@ -14,8 +14,8 @@ from wandb.wandb_agent import Agent
 
 import metarl
 from metarl.recipes.resolve import resolve
-from metarl.recipes.sweep_member import essentials
-from metarl.recipes.sweep_plan import plan
+from metarl.tools.sweep_member import essentials
+from metarl.tools.sweep_plan import plan
 
 EXAMPLE = Path(__file__).parents[2] / "experiments" / "wandb_sweep"
 

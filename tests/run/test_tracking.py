@@ -8,10 +8,10 @@ from PIL import Image
 from wandb.proto.wandb_internal_pb2 import Record
 
 import metarl
-from metarl.recipes.media import log_media
-from metarl.recipes.render import render
 from metarl.run import wandb_tracker
 from metarl.run.folder import RunFolder
+from metarl.tools.media import log_media
+from metarl.tools.render import render
 
 
 @pytest.fixture(autouse=True)

@@ -12,11 +12,11 @@ from markdown_it import MarkdownIt
 import metarl
 from metarl.cli.main import main
 from metarl.recipes import config_file
-from metarl.recipes.grouping import group
 from metarl.recipes.resolve import resolve
 from metarl.run import comparison
 from metarl.run.groups import Band
 from metarl.run.result import FewShotResult
+from metarl.tools.grouping import group
 
 
 def store(path, curve=(0, 1, 2), returns=(0, 1), algorithm="maml-trpo", stride=10, **given):

@@ -14,14 +14,14 @@ from typing import Any
 
 from metarl.core.errors import RunError, UsageError
 from metarl.recipes import config_file, relevance
-from metarl.recipes import sweep_launch as launch
 from metarl.recipes.api import Run
 from metarl.recipes.placement import check_placement, placed
-from metarl.recipes.sweep_member import is_finished, order, restate
-from metarl.recipes.sweep_plan import FORMAT, Member, about, plan
 from metarl.run.folder import RunFolder
 from metarl.run.interrupts import Interrupted, deferred_signals
 from metarl.sampling.cluster import connected
+from metarl.tools import sweep_launch as launch
+from metarl.tools.sweep_member import is_finished, order, restate
+from metarl.tools.sweep_plan import FORMAT, Member, about, plan
 
 Launcher = Callable[[launch.Order, launch.Urgency], str | None]
 Report = Callable[[Member, str | None], None]

@@ -14,9 +14,9 @@ from metarl.recipes import sources
 from metarl.recipes.api import Run
 from metarl.recipes.options import spell
 from metarl.recipes.settings import Settings
-from metarl.recipes.sweep_member import LENGTHS, essentials
 from metarl.run.folder import RunFolder
 from metarl.run.groups import Group, Record
+from metarl.tools.sweep_member import LENGTHS, essentials
 
 Item = TypeVar("Item")
 

@@ -9,8 +9,8 @@ from PIL import Image, ImageSequence
 
 import metarl
 from metarl.cli.main import main
-from metarl.recipes.render import render
 from metarl.run import behaviour, recording
+from metarl.tools.render import render
 from metarl_envs.bandit import Bandit
 from opengl import need_opengl
 

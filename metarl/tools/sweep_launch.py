@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from metarl.recipes.sweep_member import FAILED, complete, explain
+from metarl.tools.sweep_member import FAILED, complete, explain
 
 POLL_SECONDS = 0.1
 
@@ -39,7 +39,7 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
     with log.open("ab") as file:
         start = file.tell()
         child = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "metarl.recipes.sweep_member"],
+            [sys.executable, "-P", "-u", "-m", "metarl.tools.sweep_member"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=file,

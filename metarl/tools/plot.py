@@ -53,7 +53,7 @@ def plot(
     """
     chosen = validate(Options, flatten(options))
 
-    from metarl.recipes.grouping import group
+    from metarl.tools.grouping import group
 
     beside = Path(folders[0]) if len(folders) == 1 else Path()
     return compare(group(folders), Path(out or beside / "plots").expanduser(), chosen)

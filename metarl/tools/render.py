@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
 from metarl.recipes.api import _job, _trained, changed
-from metarl.recipes.media import log_media
 from metarl.recipes.placement import placed
 from metarl.run.folder import RunFolder, replacing
+from metarl.tools.media import log_media
 
 if TYPE_CHECKING:
     from metarl.core.tasks import Task

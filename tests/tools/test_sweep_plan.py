@@ -6,7 +6,7 @@ import pytest
 
 import metarl
 from metarl.cli.main import main
-from metarl.recipes.sweep_plan import MOST_RUNS, plan
+from metarl.tools.sweep_plan import MOST_RUNS, plan
 
 HEAD = '[settings]\nalgorithm = "maml-trpo"\ntasks = "navigation"\n'
 NAVIGATION = {"algorithm": "maml-trpo", "tasks": "navigation"}

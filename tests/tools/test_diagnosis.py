@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 
 from metarl.core.errors import UsageError
-from metarl.recipes.diagnosis import diagnose
 from metarl.recipes.variation import vary
+from metarl.tools.diagnosis import diagnose
 from metarl_envs.navigation import Navigation
 
 

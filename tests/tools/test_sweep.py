@@ -13,7 +13,7 @@ import tomli_w
 import metarl
 import ray_cluster
 from metarl.cli.main import main
-from metarl.recipes import sweep_launch
+from metarl.tools import sweep_launch
 
 FAMILIES = """
 import os, pathlib, signal, time
@@ -234,7 +234,7 @@ def test_a_signal_saves_the_runs_on_ray(tmp_path, settings, family, cluster):
         finally:
             process.terminate()
     assert process.returncode == 143
-    assert not [p for p in cluster.processes() if "metarl.recipes.sweep_member" in p.cmdline()]
+    assert not [p for p in cluster.processes() if "metarl.tools.sweep_member" in p.cmdline()]
     (tmp_path / "slow").unlink()
     assert metarl.evaluate(run, steps=0).run["iteration"] == len(metarl.load(run).metrics)
 

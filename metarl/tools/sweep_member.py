@@ -15,8 +15,8 @@ from metarl.core.errors import RunError, UsageError
 from metarl.recipes import api, config_file
 from metarl.recipes.options import flatten, spell
 from metarl.recipes.settings import Settings
-from metarl.recipes.sweep_plan import Member
 from metarl.run.folder import RunFolder, write_text
+from metarl.tools.sweep_plan import Member
 
 FAILED = "Ended early: "
 """Begins the last line of a failed run's log."""

@@ -1,0 +1,1 @@
+"""What is done with many runs, or beside them: sweeps, plots, pictures and checks."""
