@@ -88,7 +88,7 @@ def play(family: Family, tasks: Sequence[Task], seed: Seed, steps: int, seconds:
         rewards.append(_checked(outcome.rewards, shape, "step gave a reward")[0] * active[0])
         mask.append(active[0])
         for flags in (outcome.terminated, outcome.truncated, time + 1 == family.horizon):
-            active = active & np.logical_not(flags)
+            active = active if flags is None else active & np.logical_not(flags)
         if not active[0].any() or monotonic() > deadline:
             break
     return Trace(np.array(observations), np.array(rewards), np.array(mask), ~active[0])

@@ -61,7 +61,7 @@ class Replay:
         """
         members = np.arange(len(self.added)) if members is None else members
         held = np.minimum(self.added[members], self.capacity)[:, None]
-        places = (rng.random(size) * held.clip(max=span)).astype(np.intp)
+        places = (rng.random(size) * np.minimum(held, span or self.capacity)).astype(np.intp)
         if span is not None:
             places = (places + rng.integers(held)) % held
         rows = self.rows[members[:, None], places]
