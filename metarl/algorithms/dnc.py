@@ -10,8 +10,7 @@ import torch
 
 from metarl.algorithms.advantages import Advantages
 from metarl.algorithms.coupling import Coupled, Coupling
-from metarl.algorithms.fine_tuning import Adapter, FineTuning
-from metarl.algorithms.learner import PolicyLearner
+from metarl.algorithms.learner import FineTuner
 from metarl.algorithms.partition import Starts
 from metarl.algorithms.problems import PolicyProblem
 from metarl.core.problem import Problem, Step, StepState, Update
@@ -97,26 +96,43 @@ def per_local(name: str, values: Sequence[float]) -> Metrics:
 
 
 @dataclass(kw_only=True)
-class Dnc(PolicyLearner):
+class DividedLearner(FineTuner):
     """`params` is the central policy. The locals, one for each context, are in the state."""
 
     divided: Divided
     starts: Starts
+
+    def prepare(self) -> None:
+        self.starts.divide()
+
+    def locals(self) -> Params:
+        return self.state.get("locals", self.params.repeat(self.starts.contexts, 1))
+
+    def distils_fully(self) -> bool:
+        return self.iteration % self.divided.period == 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"contexts": torch.from_numpy(self.starts.labels)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.starts.restore(state["contexts"].numpy())
+
+
+@dataclass(kw_only=True)
+class Dnc(DividedLearner):
+    """Divide-and-Conquer over the starts of episodes."""
+
     episodes: int
     """Shared among the locals in each iteration."""
     central_episodes: int
     advantages: Advantages
     problem: Callable[[Rollouts], PolicyProblem]
     step: Step
-    adapter: Adapter
-
-    def prepare(self) -> None:
-        self.starts.divide()
 
     def learn(self, params: Params) -> Update:
         divided, contexts, rng = self.divided, self.starts.contexts, self.stream("update").rng()
-        full, state = self.iteration % divided.period == 0, self.state
-        locals_ = state.get("locals", params.repeat(contexts, 1))
+        locals_, full, state = self.locals(), self.distils_fully(), self.state
 
         # Each local improves in its own context, within its own trust region.
         tasks, starts = self.starts.draw(math.ceil(self.episodes / contexts), self.stream("starts"))
@@ -137,25 +153,12 @@ class Dnc(PolicyLearner):
         metrics = {"return/step_0": central_return} | per_local("return", returns)
         return divided.conclude(local, fit, central, full, metrics)
 
-    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
-        return FineTuning(
-            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
-        )
-
     def experts(self, wanted: int) -> tuple[Sequence[Task], Actor]:
         """Return about `wanted` tasks, evenly from the contexts, and the locals to act in them."""
         self.prepare()
         contexts = self.starts.contexts
         tasks, _ = self.starts.draw(math.ceil(wanted / contexts), self.seed.child("experts"))
-        locals_ = self.state.get("locals", self.params.repeat(contexts, 1))
-        return tasks, PolicyActor(self.policy, locals_, self.preprocess.see)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"contexts": torch.from_numpy(self.starts.labels)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.starts.restore(state["contexts"].numpy())
+        return tasks, PolicyActor(self.policy, self.locals(), self.preprocess.see)
 
     def _collect(
         self,

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
+from metarl.algorithms.fine_tuning import Adapter, FineTuning
 from metarl.algorithms.preprocess import Preprocess
 from metarl.core.errors import RunError
 from metarl.core.problem import StepState, Update
@@ -20,6 +21,7 @@ from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
 from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.episodes import EpisodeSampler
+from metarl.sampling.replay import Replay
 
 
 @dataclass(kw_only=True)
@@ -34,6 +36,7 @@ class PolicyLearner(ABC):
     parameter_noise: float = 0.0
     own_tasks: Sequence[Task] | None = None
     """With a member for each of some fixed tasks: those tasks."""
+    save_replay: bool = True
     state: StepState = field(default_factory=dict)
 
     iteration: int = field(default=0, init=False)
@@ -96,6 +99,9 @@ class PolicyLearner(ABC):
             "params": self.params,
             "step": dict(self.state),
             "preprocess": self.preprocess.state_dict(),
+            **{
+                name: kept.state_dict() for name, kept in self.replays().items() if self.save_replay
+            },
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -112,6 +118,12 @@ class PolicyLearner(ABC):
             torch.Tensor, lambda x: x.to(self.params.device), saved
         )
         self.preprocess = self.preprocess.loaded(moments)
+        for name in self.replays().keys() & state.keys():
+            self.replays()[name].load_state_dict(state[name])
+
+    def replays(self) -> Mapping[str, Replay]:
+        """Return the learner's replays by name. A checkpoint holds them if `save_replay`."""
+        return {}
 
     def prepare(self) -> None:  # noqa: B027
         """Do what only training needs, and refuse what it could not use. It may be called again."""
@@ -126,3 +138,15 @@ class PolicyLearner(ABC):
         noise = np.zeros(self.params.shape)
         noise[:, : self.policy.size] = self.stream("noise").rng().standard_normal(self.policy.size)
         return self.parameter_noise * torch.as_tensor(noise).to(self.params)
+
+
+@dataclass(kw_only=True)
+class FineTuner(PolicyLearner):
+    """A learner whose parameters adapt to a task by on-policy steps."""
+
+    adapter: Adapter
+
+    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FewShot[Any]:
+        return FineTuning(
+            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
+        )

@@ -32,7 +32,6 @@ class OffPolicy(PolicyLearner):
     warmup: int
     """Each member's first steps are uniformly random, and no update runs during them."""
     updates_per_step: float = 1.0
-    save_replay: bool = True
 
     recent: list[float] = field(default_factory=list, init=False)
     steps: int = field(default=0, init=False)
@@ -72,15 +71,15 @@ class OffPolicy(PolicyLearner):
 
     def state_dict(self) -> dict[str, Any]:
         own = {"collector": self.collector.state_dict(), "recent": self.recent, "steps": self.steps}
-        replay = {"replay": self.replay.state_dict()} if self.save_replay else {}
-        return super().state_dict() | own | replay
+        return super().state_dict() | own
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.collector.load_state_dict(state["collector"])
         self.recent, self.steps = state["recent"], state["steps"]
-        if "replay" in state:
-            self.replay.load_state_dict(state["replay"])
+
+    def replays(self) -> Mapping[str, Replay]:
+        return {"replay": self.replay}
 
     def _acting(self, agent: Agent) -> Params | None:
         return agent.actor if self.steps >= self.warmup else None

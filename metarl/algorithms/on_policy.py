@@ -8,11 +8,10 @@ from typing import Any, Protocol
 import torch
 
 from metarl.algorithms.advantages import Advantages
-from metarl.algorithms.fine_tuning import Adapter, FineTuning
-from metarl.algorithms.learner import PolicyLearner
+from metarl.algorithms.learner import FineTuner
 from metarl.algorithms.values import ValueFunction
 from metarl.core.problem import Problem, Step, Update
-from metarl.core.protocols import Actor, FewShot, Params
+from metarl.core.protocols import Actor, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.nets.policies import PolicyActor
@@ -30,15 +29,13 @@ class Collector(Protocol):
 
 
 @dataclass(kw_only=True)
-class OnPolicy(PolicyLearner):
+class OnPolicy(FineTuner):
     """Collect a batch with the current policy, estimate advantages, and take one step."""
 
     collector: Collector
     advantages: Advantages
     problem: Callable[[Rollouts], Problem]
     step: Step
-    adapter: Adapter
-    """For fine-tuning at test time."""
     critic: tuple[ValueFunction, Step] | None = None
     """A value function with an optimizer of its own. A joint loss is part of `problem` instead."""
 
@@ -69,11 +66,6 @@ class OnPolicy(PolicyLearner):
             new_params, state["value"] = torch.cat([new_params, fit.params], 1), fit.state
             metrics["baseline/loss"] = fit.metrics["loss/after"]
         return Update(new_params, state, metrics | update.metrics)
-
-    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FewShot[Any]:
-        return FineTuning(
-            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
-        )
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {

@@ -1,15 +1,13 @@
 """Divide-and-Conquer as the outer optimizer and as the inner one. Both are experimental."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
-from metarl.algorithms.dnc import Divided, per_local
-from metarl.algorithms.partition import Starts, kmeans
+from metarl.algorithms.dnc import Divided, DividedLearner, per_local
+from metarl.algorithms.partition import kmeans
 from metarl.core.problem import Update
 from metarl.core.protocols import Metrics, Params
 from metarl.core.rollouts import Rollouts
@@ -18,27 +16,21 @@ from metarl.meta.maml import Maml
 
 
 @dataclass(kw_only=True)
-class MetaDnc(Maml):
+class MetaDnc(Maml, DividedLearner):
     """Each local is an initialisation for a cluster of tasks, and `params` is the centre.
 
     Distilling before adaptation would average "go left" and "go right" into standing still. So the
     centre's adapted policy imitates the local's adapted policy.
     """
 
-    divided: Divided
-    starts: Starts
     central_tasks: int
     local_exact: GradientAdaptation | None
     reused_exact: GradientAdaptation | None
     """Like `exact`, for the locals' step and for distillation's many updates."""
 
-    def prepare(self) -> None:
-        self.starts.divide()
-
     def learn(self, params: Params) -> Update:
         divided, contexts, rng = self.divided, self.starts.contexts, self.stream("update").rng()
-        full, state = self.iteration % divided.period == 0, self.state
-        locals_ = state.get("locals", params.repeat(contexts, 1))
+        locals_, full, state = self.locals(), self.distils_fully(), self.state
 
         # Each local takes a step on its own MAML problem, coupled before adaptation.
         tasks, _ = self.starts.draw(math.ceil(self.tasks / contexts), self.stream("starts"))
@@ -72,13 +64,6 @@ class MetaDnc(Maml):
 
         metrics |= per_local("return", returns.tolist())
         return divided.conclude(local, fit, central, full, metrics)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"contexts": torch.from_numpy(self.starts.labels)}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        self.starts.restore(state["contexts"].numpy())
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 
 from metarl.algorithms.advantages import Advantages, Estimate
-from metarl.algorithms.fine_tuning import Adapter, FineTuning
+from metarl.algorithms.learner import FineTuner
 from metarl.algorithms.problems import PolicyProblem
 from metarl.core.problem import Step, Update
 from metarl.core.protocols import Metrics, Params
@@ -21,13 +21,12 @@ from metarl.nets.policies import PolicyActor
 
 
 @dataclass(kw_only=True)
-class Maml(MetaLearner):
+class Maml(MetaLearner, FineTuner):
     """Learns theta such that a few inner steps from it do well on a new task.
 
     With no inner steps it is the multi-task baseline.
     """
 
-    adapter: Adapter
     exact: GradientAdaptation | None
     """The adapter's inner step, to differentiate through; `None` for first order."""
     advantages: Advantages
@@ -81,11 +80,6 @@ class Maml(MetaLearner):
     def credits(self, query: Estimate) -> torch.Tensor | None:
         """Return each task's weight on E-MAML's sampling term."""
         return self.credit * sampling_credit(query, self.advantages.discount)
-
-    def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> FineTuning:
-        return FineTuning(
-            self.policy, self.params, self.preprocess, self.adapter, rate_decay, rate_floor
-        )
 
     def _actor(self, phi: Params) -> PolicyActor:
         return PolicyActor(self.policy, phi, self.preprocess.see)

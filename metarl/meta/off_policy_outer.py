@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -61,16 +60,9 @@ class FixedTaskMaml(Maml):
 
     pool: Sequence[Task]
     replay: Replay
-    save_replay: bool = True
 
     def training_tasks(self) -> Sequence[Task]:
         return self.pool
 
-    def state_dict(self) -> dict[str, Any]:
-        replay = {"replay": self.replay.state_dict()} if self.save_replay else {}
-        return super().state_dict() | replay
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        if "replay" in state:
-            self.replay.load_state_dict(state["replay"])
+    def replays(self) -> Mapping[str, Replay]:
+        return {"replay": self.replay}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -112,7 +112,6 @@ class Pearl(MetaLearner):
     span: int
     critic_measure: int | None = None
     """The family's measure that `replay` holds in place of the reward."""
-    save_replay: bool = True
 
     def learn(self, params: Params) -> Update:
         metrics: Metrics = {}
@@ -133,15 +132,8 @@ class Pearl(MetaLearner):
     def few_shot(self, rate_decay: float = 1.0, rate_floor: float = 0.0) -> PosteriorSampling:
         return self._method(self.seed.child("test latents"))
 
-    def state_dict(self) -> dict[str, Any]:
-        replays = {"replay": self.replay.state_dict(), "recent": self.recent.state_dict()}
-        return super().state_dict() | (replays if self.save_replay else {})
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        super().load_state_dict(state)
-        if "replay" in state:
-            self.replay.load_state_dict(state["replay"])
-            self.recent.load_state_dict(state["recent"])
+    def replays(self) -> Mapping[str, Replay]:
+        return {"replay": self.replay, "recent": self.recent}
 
     def _method(self, seed: Seed) -> PosteriorSampling:
         return PosteriorSampling(

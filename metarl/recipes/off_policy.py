@@ -64,7 +64,6 @@ def alone(settings: Settings, fields: Fields, actors: Params, stream: Stream) ->
         replay=_replay(settings, fields["policy"], len(actors)),
         warmup=settings.replay.warmup,
         updates_per_step=settings.replay.updates_per_step,
-        save_replay=settings.replay.save,
     )
 
 
@@ -89,7 +88,6 @@ def outer(settings: Settings, fields: Fields, pool: Sequence[Task]) -> FixedTask
         **{**fields, "step": step, "state": agent._asdict()},
         pool=pool,
         replay=replay,
-        save_replay=settings.replay.save,
     )
 
 

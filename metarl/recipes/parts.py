@@ -64,6 +64,7 @@ class Parts:
             "preprocess": self._preprocess(),
             "parameter_noise": self.settings.policy.parameter_noise,
             "own_tasks": self.own_tasks,
+            "save_replay": self.settings.replay.save,
         }
 
     def gradient_based(self, outer: Outer, baseline: Baseline | None = None) -> dict[str, Any]:

@@ -45,7 +45,6 @@ def build(settings: Settings, sampler: EpisodeSampler) -> Pearl:
         context=options.context,
         span=options.span,
         critic_measure=critic_measure,
-        save_replay=settings.replay.save,
     )
 
 
