@@ -93,15 +93,14 @@ class PolicyLearner(ABC):
         return self.preprocess(raw)
 
     def state_dict(self) -> dict[str, Any]:
+        replays = self.replays() if self.save_replay else {}
         return {
             "iteration": self.iteration,
             "env_steps": self.env_steps,
             "params": self.params,
             "step": dict(self.state),
             "preprocess": self.preprocess.state_dict(),
-            **{
-                name: kept.state_dict() for name, kept in self.replays().items() if self.save_replay
-            },
+            **{name: replay.state_dict() for name, replay in replays.items()},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

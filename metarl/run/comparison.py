@@ -173,4 +173,5 @@ def _caption(seeds: Sequence[int], average: Average) -> str:
     if most == 1:
         return "One seed"
     count = str(most) if least == most else f"{least} to {most}"
-    return f"{AVERAGES[average]} of {count} seeds, with its 95% bootstrap interval"
+    caution = " (narrow with so few)" if least < 10 else ""
+    return f"{AVERAGES[average]} of {count} seeds, with its 95% bootstrap interval{caution}"

@@ -1,11 +1,10 @@
 """Any family with its task in plain sight: the reference that adaptation tries to match."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
-from torch.utils._pytree import tree_leaves
 
 from metarl.core.errors import UsageError
 from metarl.core.seeds import Seed
@@ -20,13 +19,22 @@ def task_numbers(tasks: Sequence[Task]) -> Floats | None:
     """Return `[task, number]`, or None unless the tasks hold equally many. Text is passed over."""
     try:
         rows = [
-            np.hstack([np.ravel(leaf) for leaf in tree_leaves(task) if not isinstance(leaf, str)])
+            np.hstack([np.ravel(leaf) for leaf in _leaves(task) if not isinstance(leaf, str)])
             for task in tasks
         ]
         numbers = np.array(rows, float)
     except (TypeError, ValueError):
         return None
     return numbers if np.isfinite(numbers).all() else None
+
+
+def _leaves(value: Any) -> list[Any]:
+    """A dictionary's values come by key, so that the order in which it was filled is no matter."""
+    if isinstance(value, Mapping):
+        return _leaves([value[key] for key in sorted(value)])
+    if isinstance(value, list | tuple):
+        return [leaf for part in value for leaf in _leaves(part)]
+    return [value]
 
 
 class Oracle(Family):

@@ -153,7 +153,13 @@ class _Examination:
                     "it. Have `reset` keep what `set_task` chose.",
                 )
                 return
-            if not self._survives_resets(self.family):
+            if not self._plays_alike(self.family, _OtherTaskSeeds):
+                yield Finding(
+                    "wrong",
+                    "`set_task` draws at random, so one task is not the same from one adaptation "
+                    "step to the next. Draw everything in `sample_tasks`, as part of the task.",
+                )
+            if not self._plays_alike(self.family, _SeveralResets):
                 yield Finding(
                     "wrong",
                     "`reset` changes the task: after further resets, the same seed and actions "
@@ -189,8 +195,8 @@ class _Examination:
         with closing(GymnasiumFamily(family.factory, _SEED, _TaskAfterReset)) as late:
             return self._effect(late).verdict == "ok"
 
-    def _survives_resets(self, family: GymnasiumFamily) -> bool:
-        with closing(GymnasiumFamily(family.factory, _SEED, _SeveralResets)) as again:
+    def _plays_alike(self, family: GymnasiumFamily, player: type[EnvCopy]) -> bool:
+        with closing(GymnasiumFamily(family.factory, _SEED, player)) as again:
             return self._play(self.tasks[:1], family=again).matches(self.first)
 
     def _play(
@@ -214,6 +220,11 @@ class _TaskAfterReset(EnvCopy):
         first = super().start(task, task_seed, episode_seed)
         self.assign(task, task_seed)
         return first
+
+
+class _OtherTaskSeeds(EnvCopy):
+    def start(self, task: Task, task_seed: int, episode_seed: int) -> Any:
+        return super().start(task, task_seed ^ episode_seed, episode_seed)
 
 
 class _SeveralResets(EnvCopy):

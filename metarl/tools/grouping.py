@@ -95,6 +95,9 @@ def _apart_from_length(run: _Found) -> Hashable:
 def _seeds(alike: Sequence[_Found]) -> Iterator[list[_Found]]:
     """Seeds may have trained for longer or shorter. Lengths tell groups apart if a seed repeats."""
     if len({run.settings.seed for run in alike}) == len(alike):
+        if len(_split(alike, lambda run: tuple(run.key.values()))) > 1:
+            names = ", ".join(run.record.name for run in alike)
+            _log.warning("%s are averaged as seeds, though their lengths differ.", names)
         yield list(alike)
         return
     for runs in _split(alike, lambda run: tuple(run.key.values())):

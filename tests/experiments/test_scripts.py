@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from metarl.recipes.resolve import resolve
@@ -72,7 +73,7 @@ def test_every_arm_is_valid_at_full_size_and_every_family_has_its_baselines(stud
         for arm in study.arms:
             rows.setdefault(resolve(None, None, None, arm.layer()).tasks, set()).add(arm.label)
     for name in distribution("metarl-lab").entry_points.select(group="metarl.families").names:
-        oracle = set() if name in ("ml10", "ml45") else {"oracle"}
+        oracle = set() if name in ("ml10", "ml45", "tabular") else {"oracle"}
         assert rows[name] >= {"maml-trpo", "multi-task", "random", *oracle}, name
 
 
@@ -86,6 +87,13 @@ def test_baselines_differ_from_maml_only_in_what_defines_them(script, tasks):
         {"iterations": 0},
         joint | {"oracle": True, "eval.steps": 0, "eval.episodes": 20},
     ]
+
+
+def test_the_tabular_oracle_plans_ahead(script):
+    # State 0 pays 1 for staying, or 0 for moving to state 1, which pays 3 for ever.
+    task = np.array([[[1, 1, 0], [0, 0, 1]], [[3, 0, 1], [3, 0, 1]]], float)
+    best = script("tabular").best_returns
+    assert [best(task[None], steps).item() for steps in (1, 2, 3)] == [1, 3, 6]
 
 
 def test_the_tables_give_student_intervals_and_interpolate(script):

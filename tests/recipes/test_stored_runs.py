@@ -1,4 +1,4 @@
-"""Run folders that earlier versions wrote still open, evaluate and resume. Never regenerate one."""
+"""Runs, sweeps and demonstrations that earlier versions wrote still open. Never regenerate one."""
 
 import shutil
 from pathlib import Path
@@ -6,12 +6,22 @@ from pathlib import Path
 import pytest
 
 import metarl
+import small_runs
 
-FOLDERS = sorted(Path(__file__).parents[1].glob("fixtures/format-*/*/"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FOLDERS = sorted(FIXTURES.glob("format-*/*/"))
 
 
 def test_each_kind_of_learner_has_a_stored_run():
-    assert {folder.name for folder in FOLDERS} >= {"maml-trpo", "ppo", "top", "dnc", "gmps"}
+    assert {folder.name for folder in FOLDERS} >= {
+        "maml-trpo",
+        "ppo",
+        "top",
+        "dnc",
+        "gmps",
+        "rl2",
+        "pearl",
+    }
 
 
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
@@ -22,3 +32,17 @@ def test_a_stored_run_gives_its_returns_again_and_resumes(stored, tmp_path):
     after = metarl.resume(run, len(before) + 1, progress=False).metrics
     assert after[:-1] == before
     assert after[-1]["env_steps"] > before[-1]["env_steps"]
+
+
+def test_a_stored_sweep_is_finished_and_can_be_drawn(tmp_path):
+    folder = shutil.copytree(FIXTURES / "sweep-1", tmp_path / "sweep")
+    before = metarl.load(folder / "rates/slow/seed-0").metrics
+    ended = metarl.sweep(folder / "rates.toml", out=folder / "rates", jobs=0, progress=False)
+    assert {name: run.metrics for name, run in ended.runs.items()} == {"slow/seed-0": before}
+    assert "slow" in str(metarl.plot(ended))
+
+
+def test_stored_demonstrations_guide_a_run(tmp_path):
+    file = {"gmps.experts": [FIXTURES / "demonstrations-1.npz"], "gmps.relabel": False}
+    line = small_runs.train("gmps", tmp_path / "run", changes=file).metrics[0]
+    assert line["imitation/after"] < line["imitation/before"]

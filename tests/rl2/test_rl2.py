@@ -11,6 +11,7 @@ import tiny
 from metarl.core.seeds import Seed
 from metarl.nets.policies import PolicyActor
 from metarl.recipes.samplers import build_sampler
+from metarl.run.few_shot import Evaluator, _Noiseless
 
 SMALL = {
     "batch": {"tasks": 6, "episodes": 2},
@@ -88,6 +89,16 @@ def test_evaluation_episodes_in_a_row_are_a_training_trial(extras):
         )
         expected = learner.policy.head(head, learner.policy.body(body, memories)).pack()
         torch.testing.assert_close(behaviour, expected[0, 0])
+
+
+def test_noiseless_scores_are_those_of_a_noiseless_trial():
+    trial = tiny.Trial("rl2", Fixed, SMALL, {"policy.head_gain": 3.0}).train(1)
+    learner = trial.learner
+    evaluator = Evaluator(plain_sampler(trial), Seed(0), 0, 1, 1, 1000, True, fixed=[5])
+    actor = PolicyActor(learner.policy, learner.params, learner.preprocess.see)
+    whole = learner.sampler.collect(_Noiseless(actor), [5], Seed(0).split(1), 1)
+    first_episode = whole.rewards[..., :5].sum().item()
+    assert evaluator(learner.few_shot()).returns == [pytest.approx(first_episode)]
 
 
 def test_several_episodes_are_read_in_order_and_nothing_else_is_kept():

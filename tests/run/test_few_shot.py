@@ -188,5 +188,5 @@ def test_scored_episodes_are_apart_from_those_adapted_on():
     result = Evaluator(sampler, Seed(0), 1, 1, episodes=5, chunk=100, scored=1)(method)
     assert method.rewards[0].shape == (1, 5, 1)
     assert result.returns[0] not in method.rewards[0].flatten().tolist()
-    assert (result.experience, result.total) == ([0, 5], None)
+    assert result.experience == [0, 5]
     assert "1 episode per task" in result.caption

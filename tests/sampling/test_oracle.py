@@ -60,3 +60,7 @@ def test_only_an_oracle_finds_the_best_arm_without_adapting(tmp_path):
 
     assert paid(oracle=False) < 0.56  # any fixed arm pays 1/2, and the best one 5/6
     assert paid(oracle=True) > 0.7
+
+
+def test_a_dictionary_s_numbers_come_in_the_order_of_its_keys():
+    assert task_numbers([{"a": 1, "b": [2, 3]}, {"b": [2, 3], "a": 1}]).tolist() == [[1, 2, 3]] * 2

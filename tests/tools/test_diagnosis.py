@@ -103,6 +103,10 @@ FAULTS = {
         having(start=uses_goal_once, set_task=lambda self, task: setattr(self, "next", task)),
         "`reset` changes the task: after further",
     ),
+    "set_task draws": (
+        having(set_task=lambda self, task: setattr(self, "goal", task * self.np_random.random())),
+        "`set_task` draws at random",
+    ),
     "unseeded start": (
         having(start=lambda self: np.random.default_rng().random()),
         "Seeds are ignored: ",
