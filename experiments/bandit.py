@@ -9,7 +9,7 @@ import bandit_references as rules
 from metarl.recipes import config_file
 from metarl.run.tables import to_markdown
 from metarl_envs.bandit import Bandit, Bandit10, Bandit50
-from study import BY_EPISODES, Arm, Study, main, plus_minus, trial, with_baselines
+from study import BY_EPISODES, Arm, Study, main, plus_minus, with_baselines
 
 TASKS = 10_000
 EXACT_PULLS = 10
@@ -39,7 +39,7 @@ def _study(tasks: str, pulls: int, batches: int, config: str | None = None) -> S
     """Every arm spends `pulls` on a task: MAML in `batches` equal parts, with a step between."""
     each, test = pulls // batches, {"eval.tasks": TASKS}
     tuned = config_file.read(Path(__file__).with_name(config)) if config else {}
-    rl2 = Arm("rl2", "rl2", tasks, tuned | trial(pulls) | test)
+    rl2 = Arm("rl2", "rl2", tasks, tuned | {"batch.episodes": pulls} | test)
     maml = {"batch.episodes": each, "eval.episodes": each, "eval.steps": batches - 1} | test
     known = partial(references, FAMILIES[tasks](), pulls)
     return Study(with_baselines(tasks, rl2, settings=maml), plot=BY_EPISODES, references=known)

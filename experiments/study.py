@@ -22,8 +22,6 @@ from metarl.tools.plot import Options, compare
 from metarl.tools.sweep import sweep
 
 CURVE = "eval/return/step_1"
-ENDLESS = 100_000
-"""Iterations, where `env_steps` is what ends a run."""
 QUICK = {
     "batch.tasks": 2,
     "batch.episodes": 2,
@@ -46,7 +44,7 @@ class Arm:
     """Train until this many environment steps, instead of for the preset's iterations."""
 
     def layer(self) -> Layer:
-        budget = {"env_steps": self.env_steps, "iterations": ENDLESS} if self.env_steps else {}
+        budget = {"env_steps": self.env_steps} if self.env_steps else {}
         return {**self.settings, **budget, "algorithm": self.algorithm, "tasks": self.tasks}
 
 
@@ -89,11 +87,6 @@ def with_baselines(
         Arm("random", "maml-trpo", tasks, given | {"iterations": 0} | (random or {})),
         *([Arm("oracle", "maml", tasks, joint | seen | {"oracle": True})] if oracle else []),
     ]
-
-
-def trial(episodes: int) -> Layer:
-    """Return the settings that train and test RL2 on trials of this many episodes."""
-    return {"batch.episodes": episodes, "eval.episodes": 1, "eval.steps": episodes - 1}
 
 
 BY_EPISODES = Options(adaptation="episodes")

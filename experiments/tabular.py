@@ -8,12 +8,12 @@ import numpy as np
 from metarl.core.tasks import Floats
 from metarl.run.tables import to_markdown
 from metarl_envs.tabular import Tabular
-from study import BY_EPISODES, Arm, Study, main, plus_minus, trial, with_baselines
+from study import BY_EPISODES, Arm, Study, main, plus_minus, with_baselines
 
 EPISODES, TASKS = 10, 10_000
 TEST = {"eval.tasks": TASKS}
 MAML = {"batch.episodes": 5, "eval.episodes": 5, "eval.steps": 1, **TEST}
-RL2 = Arm("rl2", "rl2", "tabular", trial(EPISODES) | TEST)
+RL2 = Arm("rl2", "rl2", "tabular", {"batch.episodes": EPISODES, **TEST})
 
 
 def best_returns(tasks: Floats, steps: int) -> Floats:

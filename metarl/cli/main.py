@@ -1,5 +1,6 @@
 """Choose the command, and turn its failures into one message and an exit status."""
 
+import logging
 import os
 import sys
 import traceback
@@ -25,6 +26,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0, 2 for a mistake in the call, or 1 for a failed run."""
+    if logging.lastResort is not None:  # the handler of a program that has set up none
+        logging.lastResort.setFormatter(logging.Formatter("warning: %(message)s"))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)

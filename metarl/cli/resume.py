@@ -15,9 +15,9 @@ class Arguments(Section):
     dir: str
     """The run folder."""
     iterations: Count | None = None
-    """A new total of iterations. Default: the run's own."""
+    """A new length, as a total of iterations. Default: the run's own."""
     env_steps: Count | None = None
-    """A new limit on the total of environment steps. Default: the run's own, if it has one."""
+    """A new length, as a total of environment steps."""
     family: str | None = None
     """Where the run's tasks are now, if their file has moved or they had no name."""
     workers: CountOrZero | None = None

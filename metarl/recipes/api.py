@@ -15,7 +15,7 @@ from metarl.recipes import config_file, sources
 from metarl.recipes.options import Layer, flatten, validate
 from metarl.recipes.placement import placed
 from metarl.recipes.references import name_of
-from metarl.recipes.resolve import CODE_OPTIONS, resolve
+from metarl.recipes.resolve import CODE_OPTIONS, ENDLESS, resolve
 from metarl.recipes.settings import Settings
 from metarl.run.folder import RunFolder
 from metarl.run.metrics_log import MetricsLog
@@ -66,7 +66,7 @@ class Run:
 
         `seed` fixes its sampled actions and episodes. The rest are as in `evaluate`.
         """
-        folder = _trained(self.path)
+        folder = trained(self.path)
         changes = {"eval.rate_decay": rate_decay, "eval.rate_floor": rate_floor}
         settings = placed(changed(self.settings, changes | {"eval.tasks": 1, "eval.scored": 1}))
         own_seed = changed(settings, {"seed": seed}).seed
@@ -80,7 +80,7 @@ class Run:
         from metarl.recipes.policy import load_policy
 
         def open_job(changes: Layer) -> "AbstractContextManager[Job]":
-            return _job(changed(settings, changes), source)
+            return opened(changed(settings, changes), source)
 
         return load_policy(folder, settings, open_job, own_seed)
 
@@ -107,7 +107,7 @@ def train(
     folder = None if out is None else RunFolder(Path(out))
     if folder is not None:
         folder.require_empty()
-    with _job(resolved, source) as job:
+    with opened(resolved, source) as job:
         job.prepare()
         folder = folder or RunFolder.fresh(resolved.algorithm, sources.short_name(resolved.tasks))
         run = Run(folder.path.absolute())
@@ -128,7 +128,7 @@ def resume(
     ray: str | None = None,
     progress: bool = True,
 ) -> Run:
-    """Continue a run from its checkpoint, up to new totals of `iterations` and `env_steps`.
+    """Continue a run from its checkpoint, or to a new length in `iterations` or `env_steps`.
 
     `family` stands in for recorded tasks that this process cannot find. `workers` and `ray`
     replace the run's own together, so `workers` alone moves a run off its cluster.
@@ -136,11 +136,14 @@ def resume(
     folder = RunFolder.existing(Path(run))
     resumed = Run(folder.path.absolute())
     with folder.locked(), ExitStack() as resources:
-        settings = changed(resumed.settings, {"iterations": iterations, "env_steps": env_steps})
+        settings = resumed.settings
+        if iterations is not None or env_steps is not None:
+            endless = settings.model_copy(update={"iterations": ENDLESS, "env_steps": None})
+            settings = changed(endless, {"iterations": iterations, "env_steps": env_steps})
         if workers is not None or ray is not None:
             settings = placed(settings, workers, ray)
         source = sources.recall(settings.tasks, resumed.path) if family is None else family
-        job = resources.enter_context(_job(settings, source))
+        job = resources.enter_context(opened(settings, source))
         done = job.restore(folder) if folder.started else 0
         if done > settings.iterations:
             raise UsageError(
@@ -172,7 +175,7 @@ def evaluate(
     `tasks` is how many there are; `family` is where they come from, if not the run's own source.
     It runs in this process, wherever the run trained, unless `workers` or `ray` is given.
     """
-    folder = _trained(Path(run))
+    folder = trained(Path(run))
     changes = {
         "eval.steps": steps,
         "eval.tasks": tasks,
@@ -184,7 +187,7 @@ def evaluate(
     settings = placed(changed(config_file.stored(folder.config), changes), workers, ray)
     evaluation_seed = changed(settings, {"seed": seed}).seed
     source = sources.recall(settings.tasks, folder.path) if family is None else family
-    with _job(settings, source, evaluation_seed) as job:
+    with opened(settings, source, evaluation_seed) as job:
         job.restore(folder, any_tasks=True)
         return job.keep(job.evaluate(), folder)
 
@@ -197,14 +200,14 @@ def load(run: str | PathLike[str]) -> Run:
 
 
 @contextmanager
-def _job(settings: Settings, source: "TaskSource", seed: int | None = None) -> Iterator["Job"]:
+def opened(settings: Settings, source: "TaskSource", seed: int | None = None) -> Iterator["Job"]:
     from metarl.recipes.job import Job
 
     with ExitStack() as resources:
         yield Job(settings, source, resources, seed)
 
 
-def _trained(path: Path) -> RunFolder:
+def trained(path: Path) -> RunFolder:
     folder = RunFolder.existing(path)
     if not folder.started:
         raise UsageError(f"{path} has no checkpoint yet. Continue it with `metarl resume`.")

@@ -41,7 +41,7 @@ def export(
         assert isinstance(actor, Explorer)
         assert actor.params is not None
         module = _FeedForward(actor.core.policy, actor.params, *shared)
-    traced = torch.fx.symbolic_trace(module.eval())
+    traced = torch.fx.symbolic_trace(module.eval().requires_grad_(False))
     vars(traced)["memory_size"] = module.memory_size
     return traced
 

@@ -19,6 +19,7 @@ from metarl.recipes.build import build_learner
 from metarl.recipes.families import TaskSource
 from metarl.recipes.memory import check_evaluation, check_training
 from metarl.recipes.placement import check_placement
+from metarl.recipes.resolve import ENDLESS
 from metarl.recipes.samplers import open_sampler
 from metarl.recipes.settings import Settings
 from metarl.run.checkpoint import Checkpoint
@@ -54,7 +55,8 @@ class Job:
         if settings.algorithm == "maml":
             self._algorithm += f" --inner {settings.inner.method} --outer {settings.outer.method}"
         self._tasks = sources.record(source)
-        self._title = f"{self._algorithm} on {sources.short_name(self._tasks)}"
+        oracle = " (oracle)" if settings.oracle else ""
+        self.title = f"{self._algorithm}{oracle} on {sources.short_name(self._tasks)}"
         self._iteration = 0
         if settings.device == "cuda" and not torch.cuda.is_available():
             raise UsageError("This torch sees no CUDA device. Use --device cpu.")
@@ -146,7 +148,8 @@ class Job:
         if not folder.started:
             folder.record_versions()
             trainer.save()
-        MetricsLog(folder.metrics).truncate(self._iteration)
+        log = MetricsLog(folder.metrics)
+        log.truncate(self._iteration)
         if self._iteration < total:
             folder.evaluation.unlink(missing_ok=True)
             folder.plot.unlink(missing_ok=True)
@@ -156,14 +159,18 @@ class Job:
             with ExitStack() as display:
                 listeners: list[Callable[[Metrics], None]] = [tracker.log for tracker in trackers]
                 if progress:
-                    title = f"Training {self._title} in {folder.path}"
-                    report = display.enter_context(show_progress(title, self._iteration, total))
-                    listeners.append(report)
+                    title = f"Training {self.title} in {folder.path}"
+                    shown = show_progress(title, self._iteration, total)
+                    if settings.env_steps and total == ENDLESS:
+                        shown = show_progress(
+                            title, log.env_steps(), settings.env_steps, "env_steps"
+                        )
+                    listeners.append(display.enter_context(shown))
                 trainer.run(total, listeners)
             self._iteration = trainer.iteration
             if settings.eval.final:
                 result = self._store(self.evaluate(), folder.evaluation, folder.plot)
-                metrics = {"env_steps": MetricsLog(folder.metrics).env_steps(), **result.metrics()}
+                metrics = {"env_steps": log.env_steps(), **result.metrics()}
                 for tracker in trackers:
                     tracker.log_evaluation(metrics, folder.plot)
 
@@ -185,7 +192,7 @@ class Job:
         from metarl.run.plots import save_adaptation_plot
 
         write_text(numbers, result.to_json() + "\n")
-        save_adaptation_plot(result, self._title, plot)
+        save_adaptation_plot(result, self.title, plot)
         return dataclasses.replace(result, plot=plot)
 
     @cached_property

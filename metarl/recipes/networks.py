@@ -22,7 +22,8 @@ def check_family(settings: Settings, family: Family) -> None:
     if (not is_base(settings.algorithm) or settings.batch.per_task) and not family.has_tasks:
         raise UsageError(
             f"{settings.tasks} has no tasks to adapt to. Give the environment the methods "
-            "sample_tasks(n) and set_task(task), or train one policy with ppo or sac."
+            "sample_tasks(n) and set_task(task), vary it with metarl.vary, "
+            "or train one policy with ppo or sac."
         )
     method, space, instead = settings.off_policy_method, family.action_space, "ppo or trpo"
     if settings.algorithm == "pearl":

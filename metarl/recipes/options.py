@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -122,6 +123,8 @@ def validate(model: type[Model], layer: Layer) -> Model:
         entries = value if isinstance(value, list | tuple) else [value]
         if known[name].kind != "boolean" and any(isinstance(entry, bool) for entry in entries):
             raise _refusal(name, value, known[name])
+        if known[name].kind == "integer" and re.fullmatch(r"\d+(\.\d+)?e\d\d?", str(value)):
+            value = float(value)  # as in 1e6
         section, _, key = name.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[key] = value
     try:
@@ -130,7 +133,9 @@ def validate(model: type[Model], layer: Layer) -> Model:
         problem = error.errors()[0]
         name = ".".join(part for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "missing":
-            raise UsageError(f"{name} is missing. {known[name].help}") from None
+            raise UsageError(
+                f"{name} is missing: {known[name].help[:1].lower()}{known[name].help[1:]}"
+            ) from None
         if name not in layer:
             raise UsageError(problem["msg"]) from None
         raise _refusal(name, layer[name], known[name]) from None

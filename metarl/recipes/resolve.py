@@ -18,6 +18,9 @@ from metarl.recipes.settings import Settings
 CODE_OPTIONS = ("inner.objective", "outer.objective", "outer.rule", "dnc.partition")
 """Options that refer to a user's code."""
 
+ENDLESS = 1_000_000
+"""The iterations of a run whose length is given only in environment steps."""
+
 
 def resolve(
     algorithm: str | None,
@@ -36,16 +39,23 @@ def resolve(
     if not all(chosen.get(key) for key in named):
         raise UsageError(
             "Name an algorithm and its tasks, as in `metarl train maml-trpo navigation`, "
-            "or give a settings file that has both."
+            "before any flags, or give a settings file that has both."
         )
     asked = validate(Settings, chosen)
+    if asked.algorithm not in algorithms() and asked.tasks in algorithms():
+        raise UsageError(f"The algorithm comes first: {asked.tasks} {asked.algorithm}.")
     found = _algorithm(asked.algorithm)
     if written.get("algorithm", asked.algorithm) != asked.algorithm:
         raise UsageError(
             f"{config_file} holds settings for {written['algorithm']}, not {asked.algorithm}. "
             "Leave the algorithm out of the call, or out of the file."
         )
-    layer = _presets(asked.algorithm, found, asked.tasks, chosen) | chosen
+    layer = _presets(asked.algorithm, found, asked.tasks, chosen)
+    if asked.env_steps:
+        layer["iterations"] = ENDLESS
+    if asked.algorithm == "rl2" and "batch.episodes" in chosen:
+        layer["eval.steps"] = asked.batch.episodes - 1
+    layer |= chosen
     layer |= {key: absolute(layer[key]) for key in ("tasks", *CODE_OPTIONS) if layer.get(key)}
     if "gmps.experts" in layer and layer.get("outer.method") == "imitation":
         layer["gmps.experts"] = [_expert_source(entry) for entry in layer["gmps.experts"]]
@@ -77,6 +87,8 @@ def expert_settings(settings: Settings) -> Settings:
         found = resolve(algorithm, settings.tasks, None, layer | given)
     except UsageError as error:
         raise UsageError(f"For the experts: {error}") from None
+    if not found.iterations or found.env_steps:
+        raise UsageError("For the experts: give their length as iterations, at least 1.")
     if algorithm != "dnc" and not found.batch.per_task:
         raise UsageError("Each task needs an expert of its own. Leave out batch.per_task.")
     return found

@@ -23,15 +23,25 @@ def record(source: "TaskSource") -> str:
     return name_of(source) or f"<unnamed {kind.strip('<>')}>"
 
 
+def is_unnamed(recorded: str) -> bool:
+    return _LABEL.fullmatch(recorded) is not None
+
+
 def remember(folder: Path, recorded: str, source: "TaskSource") -> None:
     """Keep a source that only has a label, for later calls in this process."""
-    if _LABEL.fullmatch(recorded):
+    if is_unnamed(recorded):
         _unnamed[folder.resolve(), recorded] = source
 
 
 def recall(recorded: str, folder: Path | None = None) -> "TaskSource":
     """Return the source that `record` described."""
-    if not _LABEL.fullmatch(recorded):
+    file = Path(recorded.rpartition(":")[0])
+    if folder is not None and file.suffix == ".py" and not file.exists():
+        raise UsageError(
+            f"This run's tasks were in {file}, which is gone. Say where they are now, with "
+            "`--family file.py:Name` or `family=`."
+        )
+    if not is_unnamed(recorded):
         return recorded
     if folder is not None and (folder.resolve(), recorded) in _unnamed:
         return _unnamed[folder.resolve(), recorded]

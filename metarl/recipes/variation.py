@@ -88,6 +88,11 @@ class Varied(gymnasium.Wrapper[Any, Any, Any, Any]):
         return [_draw(self._variation.test, self.np_random) for _ in range(n)]
 
     def set_task(self, task: Mapping[str, Any]) -> None:
+        if not isinstance(task, Mapping) or not task.keys() >= self._variation.train.keys():
+            names = ", ".join(self._variation.train)
+            raise UsageError(
+                f"A task is a dictionary with a value for each of {names}, not {task}."
+            )
         if (key := self._arguments_key(task)) != self._built_with:
             self.env.close()
             self.env, self._built_with = self._build(task), key

@@ -102,7 +102,7 @@ def _arranged(takes: Takes) -> tuple[list[tuple[int, Take]], int]:
 
 def _staged(text: str, take: Take, takes: Takes) -> str:
     if take.step:
-        return f"After {take.step} update{'s' * (take.step > 1)}: {text}"
+        return f"After: {text}"
     return f"Before: {text}" if len(takes[0]) > 1 else text.capitalize()
 
 

@@ -17,8 +17,8 @@ Report = Callable[[Mapping[str, float]], None]
 
 
 @contextmanager
-def show_progress(title: str, done: int, total: int) -> Iterator[Report]:
-    """Yield a function that takes each iteration's metrics, from `done + 1` to `total`."""
+def show_progress(title: str, done: int, total: int, key: str = "iteration") -> Iterator[Report]:
+    """Yield a function that takes each iteration's metrics, while `key` counts up to `total`."""
     console = Console(stderr=True)
     live = console.is_interactive
     bar = Progress(
@@ -33,15 +33,15 @@ def show_progress(title: str, done: int, total: int) -> Iterator[Report]:
 
     def report(metrics: Mapping[str, float]) -> None:
         nonlocal shown
-        iteration, now = int(metrics["iteration"]), time.monotonic()
-        if iteration < total and now - shown < (BAR_SECONDS if live else LINE_SECONDS):
+        count, now = int(metrics[key]), time.monotonic()
+        if count < total and now - shown < (BAR_SECONDS if live else LINE_SECONDS):
             return
         shown = now
-        left = (now - started) / (iteration - done) * (total - iteration)
-        clock = f"{_clock(left)} left" if iteration < total else f"took {_clock(now - started)}"
-        text = "  ".join(filter(None, [f"{iteration}/{total}", _returns(metrics), clock]))
+        left = (now - started) / (count - done) * (total - count)
+        clock = f"{_clock(left)} left" if count < total else f"took {_clock(now - started)}"
+        text = "  ".join(filter(None, [f"{count}/{total}", _returns(metrics), clock]))
         if live:
-            bar.update(row, completed=iteration, description=text, refresh=True)
+            bar.update(row, completed=count, description=text, refresh=True)
         else:
             print(text, file=sys.stderr, flush=True)
 

@@ -50,6 +50,12 @@ def group(folders: Iterable[str | PathLike[str]]) -> list[Group]:
         ):
             short = tasks
         for runs in seeds:
+            if len(runs) > 1 and sources.is_unnamed(tasks) and not runs[0].settings.label:
+                _log.warning(
+                    "Runs on %s are taken as seeds, but their tasks have no name and may differ. "
+                    "Give each setting a `label`.",
+                    _plain(tasks),
+                )
             label = _label(runs[0], [other[0] for other in seeds])
             groups.append(Group(_plain(label), _plain(short), [run.record for run in runs]))
     return groups
@@ -110,11 +116,15 @@ def _seeds(alike: Sequence[_Found]) -> Iterator[list[_Found]]:
         yield kept
 
 
+def _name(settings: Settings) -> str:
+    return settings.label or settings.algorithm + " (oracle)" * settings.oracle
+
+
 def _label(run: _Found, others: Sequence[_Found]) -> str:
     """Name, in turn, each setting that tells `run` from some of the others that are left."""
     settings = run.settings
-    words = [settings.label or settings.algorithm]
-    others = [o for o in others if (o.settings.label or o.settings.algorithm) == words[0]]
+    words = [_name(settings)]
+    others = [other for other in others if _name(other.settings) == words[0]]
     for name, value in run.key.items():
         if name != "label" and any(other.key[name] != value for other in others):
             words.append(value if name == "algorithm" else f"{name}={spell(value)}")

@@ -51,6 +51,8 @@ def plot(
 
     `options` are those of the command line: `average="iqm"`, `wandb={"project": "paper"}`.
     """
+    if not all(isinstance(folder, str | PathLike) for folder in folders):
+        raise UsageError("Each argument is one folder. For a list, write plot(*folders).")
     chosen = validate(Options, flatten(options))
 
     from metarl.tools.grouping import group

@@ -1,13 +1,14 @@
 """A run's behaviour on test tasks, as a drawing or a video."""
 
 import os
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from metarl.core.errors import UsageError
 from metarl.recipes import config_file, sources
-from metarl.recipes.api import _job, _trained, changed
+from metarl.recipes.api import changed, opened, trained
 from metarl.recipes.placement import placed
 from metarl.run.folder import RunFolder, replacing
 from metarl.tools.media import log_media
@@ -33,7 +34,7 @@ def render(
 
     It is a GIF if the family has frames, and otherwise a PNG of the family's drawings.
     """
-    folder = _trained(Path(run))
+    folder = trained(Path(run))
     settings = placed(changed(config_file.stored(folder.config), {"eval.steps": steps}))
     if tasks is not None:
         if not isinstance(tasks, int) or not 1 <= tasks <= MOST_TASKS:
@@ -45,7 +46,7 @@ def render(
     from metarl.run import behaviour
     from metarl.run.recording import record
 
-    with _job(settings, source, evaluation_seed) as job:
+    with opened(settings, source, evaluation_seed) as job:
         iteration = job.restore(folder, any_tasks=True)
         evaluator, name = job.evaluator, sources.short_name(sources.record(source))
         played = evaluator.sampler.family
@@ -54,7 +55,9 @@ def render(
         film = _has_frames(evaluator, shown[0], name)
         path = _destination(out, folder, ".gif" if film else ".png")
         method = job.learner.few_shot(settings.eval.rate_decay, settings.eval.rate_floor)
-        title = f"{settings.algorithm} on {name}, iteration {iteration}"
+        title = f"{job.title}, iteration {iteration}"
+        if steps := evaluator.steps:
+            title += f", {steps} adaptation step{'s' * (steps > 1)}"
         takes = record(evaluator, method, shown, film)
         with replacing(path) as file:
             if film:
@@ -95,6 +98,8 @@ def _destination(out: str | PathLike[str] | None, folder: RunFolder, suffix: str
         raise UsageError(
             f"These tasks give {kind}, so --out must name a {suffix} file, not {path}."
         )
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise UsageError(f"{path.parent} is not a folder that can be written to. Choose an --out.")
     return path.absolute()

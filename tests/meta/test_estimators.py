@@ -95,7 +95,7 @@ def problem_on(learner, *stages):
             rewards=torch.stack([rewards(episode) for episode in stage])[None],
         )
 
-    learner.sampler = SimpleNamespace(driver=learner.sampler.driver, collect=collect)
+    learner.sampler = SimpleNamespace(**vars(learner.sampler) | {"collect": collect})
     return frozen.next_problem(learner)
 
 

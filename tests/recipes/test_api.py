@@ -254,3 +254,12 @@ def test_nothing_accumulates_over_200_iterations(kind, tmp_path, monkeypatch):
     (sizes, counts), (later_sizes, later_counts) = levels[40], levels[200]
     assert all(late <= early for early, late in zip(counts, later_counts, strict=True))
     assert (later_sizes - sizes < [160, 1600, 16 * 2**20]).all()
+
+
+def test_a_length_in_steps_replaces_the_preset_s_iterations(tmp_path, capsys):
+    small = {"batch": {"tasks": 2, "episodes": 2}, "eval.final": False}
+    run = metarl.train("maml-vpg", "bandit", out=tmp_path, env_steps="4.2e2", **small)
+    assert [line["env_steps"] for line in run.metrics[-2:]] == [416, 424]  # the preset ends at 400
+    assert "424/420  " in capsys.readouterr().err
+    assert len(metarl.resume(run, 54, progress=False).metrics) == 54
+    assert metarl.resume(run, env_steps=441, progress=False).metrics[-1]["env_steps"] == 448

@@ -33,6 +33,7 @@ def presets(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(module, "PRESETS", tmp_path)
     monkeypatch.setattr(module, "check", lambda settings: None)
+    monkeypatch.setattr(module, "warn_if_unread", lambda settings, typed: None)
     return names
 
 

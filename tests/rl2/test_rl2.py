@@ -10,6 +10,7 @@ import metarl
 import tiny
 from metarl.core.seeds import Seed
 from metarl.nets.policies import PolicyActor
+from metarl.recipes.resolve import resolve
 from metarl.recipes.samplers import build_sampler
 from metarl.run.few_shot import Evaluator, _Noiseless
 
@@ -143,10 +144,11 @@ class Side(tiny.Heading):
         return 1.0 * (actions[..., 0] * np.cos(self.task + 0.1) > 0)
 
 
-@pytest.mark.parametrize("family", [tiny.Lever, Side])
-def test_it_learns_to_use_the_first_episode(family):
-    options = {"batch.tasks": 128, "policy.memory": 16, "policy.head_gain": 0.1}
-    before, after = tiny.Trial("rl2", family, SMALL, options).train(40).returns(1)
+@pytest.mark.parametrize(("family", "entropy"), [(tiny.Lever, 0.05), (Side, 0)])
+def test_it_learns_to_use_the_first_episode(family, entropy):
+    policy = {"memory": 32, "hidden": [32], "activation": "relu", "head_gain": 0.1}
+    options = {"batch.tasks": 128, "policy": policy, "outer.entropy": entropy}
+    before, after = tiny.Trial("rl2", family, SMALL, options).train(60).returns(1)
     assert after > 0.9
     assert before < 0.8
 
@@ -181,3 +183,8 @@ def test_what_cannot_work_is_refused(tmp_path, tasks, options, message):
     with pytest.raises(metarl.UsageError, match=message):
         metarl.train("rl2", tasks, out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_evaluation_is_as_long_as_the_trial_unless_told_otherwise():
+    assert resolve("rl2", "bandit", None, {"batch.episodes": 5}).eval.steps == 4
+    assert resolve("rl2", "bandit", None, {"batch.episodes": 5, "eval.steps": 1}).eval.steps == 1

@@ -120,7 +120,7 @@ def test_paths_and_goals_are_where_the_rewards_say(train, figures, capsys):
         returns = [-np.linalg.norm(path[1:] - goal, axis=1).sum() for path in paths]
         assert np.mean(returns) == pytest.approx(run.evaluation.task_returns[step][0], abs=1e-4)
         np.testing.assert_array_equal(ends, [path[-1] for path in paths])
-        assert re.match(r"Task 1 = \(.*\)\n(Before|After 1 update): ", axes.get_title("left"))
+        assert re.match(r"Task 1 = \(.*\)\n(Before|After): ", axes.get_title("left"))
     assert (run.path / "checkpoint.pt").read_bytes() == before
 
 
@@ -134,9 +134,9 @@ def test_a_video_shows_each_step_and_holds_an_episode_that_has_ended(lamp_run, c
                 assert pixels[top, left].tolist() == pytest.approx(expected, abs=4)
     assert captions[-8:] == [
         *["Task 1 = 1", "Before: step 3, return 3.0"],
-        *["Task 1 = 1", "After 2 updates: step 3, return 3.0"],
+        *["Task 1 = 1", "After: step 3, return 3.0"],
         *["Task 2 = 2", "Before: step 6, return 12.0"],
-        *["Task 2 = 2", "After 2 updates: step 6, return 12.0"],
+        *["Task 2 = 2", "After: step 6, return 12.0"],
     ]
 
 

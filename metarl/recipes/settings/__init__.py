@@ -33,7 +33,8 @@ class Settings(Section):
     iterations: CountOrZero = 100
     """Iterations to train for; 0 evaluates the random initialisation."""
     env_steps: Count | None = None
-    """Stop sooner, after the iteration that reaches this many environment steps."""
+    """Train until an iteration reaches this many environment steps. It replaces a preset's
+    `iterations`; if you give both, the run stops at the first."""
     oracle: bool = False
     """Show the policy its task: the task's numbers follow each observation."""
     label: str | None = None
