@@ -20,7 +20,7 @@ from metarl.tools.sweep_member import LENGTHS, essentials
 
 Item = TypeVar("Item")
 
-_TELLING = ("label", "algorithm", "inner.method", "outer.method", "oracle")
+_TELLING = ("label", "algorithm", "inner.method", "outer.method")
 """Settings that name a group in preference to those that follow from them."""
 
 _log = logging.getLogger(__name__)

@@ -96,7 +96,7 @@ def test_a_moved_run_resumes_exactly_and_without_presets(train, tmp_path, monkey
 def test_a_limit_on_steps_stops_the_run_until_resume_raises_it(train, untimed):
     run = train(iterations=5, env_steps=41)
     assert [line["env_steps"] for line in metarl.resume(run).metrics] == [40, 80]
-    assert untimed(metarl.resume(run, env_steps=1000)) == untimed(train("whole", iterations=5))
+    assert untimed(metarl.resume(run, 5, env_steps=1000)) == untimed(train("whole", iterations=5))
 
 
 def test_resume_refuses_a_total_already_passed(train):

@@ -77,8 +77,8 @@ def test_groups_are_named_by_what_differs_and_not_by_what_follows_from_it(tmp_pa
         ("maml-trpo, batch.tasks=10, inner.lr=1.0", 2),
         ("promp", 2),
         ("maml, inner.method=ppo", 1),
-        ("maml, inner.method=none, oracle=false", 1),
-        ("maml, inner.method=none, oracle=true", 1),
+        ("maml, inner.method=none", 1),
+        ("maml (oracle)", 1),
         ("ours", 1),
         ("ours", 1),
     ]

@@ -174,7 +174,7 @@ def test_mujoco_gives_a_video(train, algorithm, tasks, settings, panels):
         ({"tasks": 0}, "1 to 6 tasks"),
         ({"steps": -1}, "steps"),
         ({"out": "film.mp4"}, r"must name a \.gif file"),
-        ({"out": "no/such/folder.gif"}, "not a folder that can be written to"),
+        ({"out": f"{__file__}/under-a-file.gif"}, "not a folder that can be written to"),
         ({"family": lamp(metadata={"render_modes": []})}, "nothing to show"),
         ({"family": lamp(render=lambda _: None)}, "returned NoneType"),
         ({"family": lamp(render=lambda _: np.ones((4, 4, 3)))}, r"float64 of shape \(4, 4, 3\)"),
