@@ -160,12 +160,10 @@ class Job:
                 listeners: list[Callable[[Metrics], None]] = [tracker.log for tracker in trackers]
                 if progress:
                     title = f"Training {self.title} in {folder.path}"
-                    shown = show_progress(title, self._iteration, total)
+                    span = (self._iteration, total, "iteration")
                     if settings.env_steps and total == ENDLESS:
-                        shown = show_progress(
-                            title, log.env_steps(), settings.env_steps, "env_steps"
-                        )
-                    listeners.append(display.enter_context(shown))
+                        span = (log.env_steps(), settings.env_steps, "env_steps")
+                    listeners.append(display.enter_context(show_progress(title, *span)))
                 trainer.run(total, listeners)
             self._iteration = trainer.iteration
             if settings.eval.final:

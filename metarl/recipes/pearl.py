@@ -7,6 +7,7 @@ from metarl.meta.pearl import LatentActorCritic, Pearl, Trained
 from metarl.nets.encoder import Encoder
 from metarl.nets.mlp import MLP
 from metarl.recipes import off_policy
+from metarl.recipes.networks import build_policy
 from metarl.recipes.parts import Parts
 from metarl.recipes.settings import Settings
 from metarl.sampling.episodes import EpisodeSampler
@@ -14,12 +15,13 @@ from metarl.sampling.replay import Replay
 
 
 def build(settings: Settings, sampler: EpisodeSampler) -> Pearl:
-    options, tasks, parts = settings.pearl, settings.batch.tasks, Parts(settings, sampler)
+    options, tasks = settings.pearl, settings.batch.tasks
     critic_measure = _critic_measure(settings, sampler.family.measures)
-    body, actions = parts.policy.body, parts.policy.head.columns
-    states, *layers = body.sizes
-    body = replace(body, sizes=(states + options.latent, *layers))
-    policy = parts.policy = replace(parts.policy, body=body)
+    plain = build_policy(settings.policy, sampler.family)
+    (states, *layers), actions = plain.body.sizes, plain.head.columns
+    body = replace(plain.body, sizes=(states + options.latent, *layers))
+    policy = replace(plain, body=body)
+    parts = Parts(settings, sampler, policy)
     inputs = states * (1 + options.next_states) + actions + 1
     sizes = (inputs, *options.encoder_hidden, 2 * options.latent)
     encoder = Encoder(MLP(sizes, body.activation, body.tuned), options.next_states)
