@@ -1,9 +1,11 @@
-"""2-D navigation: GMPS and meta-DnC, each against MAML-TRPO on as many environment steps."""
+"""GMPS and meta-DnC, each against MAML-TRPO on as many environment steps."""
 
 from study import SMALL_BATCH, Arm, Study, main
 
 BUDGET = 2_500_000
 TEST = {"eval.tasks": 100}
+CENTRE = {"batch.episodes": 5, "policy.hidden": [64, 64], "inner.lr": 0.2, "inner.gae_lambda": 0.3}
+"""MAML-TRPO with meta-DnC's batch, network and inner step."""
 
 STUDIES = {
     "gmps": Study(
@@ -13,7 +15,13 @@ STUDIES = {
         ]
     ),
     "meta-dnc": Study(
-        [Arm(name, name, "navigation", TEST, BUDGET) for name in ("meta-dnc", "maml-trpo")]
+        [
+            *(Arm(name, name, "navigation", TEST, BUDGET) for name in ("meta-dnc", "maml-trpo")),
+            Arm("centre alone", "maml-trpo", "navigation", CENTRE | TEST, BUDGET),
+        ]
+    ),
+    "clusters": Study(
+        [Arm(name, name, "corner-momentum") for name in ("meta-dnc", "maml-trpo")], step=3
     ),
 }
 

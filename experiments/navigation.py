@@ -16,6 +16,7 @@ PRESETS = [
 ]
 BUDGET = 2_500_000
 TEST = {"eval.tasks": 100}
+ONE_STEP = {"eval.steps": 1, **TEST}
 EXACT = {"outer.curvature_fraction": 1.0, **TEST}
 MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, BUDGET)
 # Tuned on seed 100. Longer pretraining shrinks the policy's spread until fine-tuning diverges.
@@ -32,6 +33,13 @@ STUDIES = {
     ),
     "presets": Study(
         [*(Arm(name, name, "navigation", TEST, BUDGET) for name in PRESETS), MULTI_TASK]
+    ),
+    "explore": Study(
+        [Arm(name, name, "navigation") for name in ("maml-explore", "maml-small-batch")]
+    ),
+    "samples": Study(
+        [Arm("small-batch", "maml-small-batch", "navigation", {"eval.every": 1, **ONE_STEP})],
+        checkpoints=[25_000, 50_000, 75_000, 100_000, 125_000],
     ),
     "curvature": Study(
         [

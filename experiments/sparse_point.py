@@ -2,12 +2,13 @@
 
 from study import BY_EPISODES, Arm, Study, main, with_baselines
 
-IMITATION = {"gmps.rl_after": 0, "iterations": 37, "outer.epochs": 2, "outer.lr": 1e-3}
+# 44 iterations of MAML take as many steps as GMPS and its experts together.
+LENGTHS = {"gmps": {}, "maml-trpo": {"iterations": 44}, "maml-explore": {"iterations": 44}}
 
 ARMS = [
-    Arm("gmps", "gmps", "sparse-point"),
-    Arm("imitation only", "gmps", "sparse-point", IMITATION),
-    Arm("maml-trpo", "maml-trpo", "sparse-point"),
+    Arm(name + suffix, name, "sparse-point", {**length, "eval.deterministic": quiet})
+    for suffix, quiet in (("", False), (" without noise", True))
+    for name, length in LENGTHS.items()
 ]
 PEARL = Arm("pearl", "pearl", "sparse-point")
 

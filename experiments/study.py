@@ -74,6 +74,10 @@ class Study:
     plot: Options = field(default_factory=Options)
     references: Callable[[bool], str] | None = None
     """From whether the study is quick to a further table, of methods that need no training."""
+    step: int = 1
+    """The adaptation step whose return is listed for each seed."""
+    figure: Callable[[Sequence[Group], Path], None] | None = None
+    """From the rows and the study's folder, writes a further figure into its `plots`."""
 
 
 def with_baselines(
@@ -139,7 +143,9 @@ def main(script: str, description: str | None, studies: Mapping[str, Study]) -> 
         if ended.runs:
             groups = group(ended.runs.values())
             compare(groups, out / "plots", study.plot)
-            print(table(groups))
+            if study.figure:
+                study.figure(groups, out)
+            print(table(groups, study.step))
             if study.checkpoints and not args.quick:
                 print(f"\n{curves(groups, study.checkpoints)}")
     except (UsageError, RunError) as error:
@@ -153,13 +159,14 @@ def main(script: str, description: str | None, studies: Mapping[str, Study]) -> 
         parser.exit(1, f"{ended}\n")
 
 
-def table(groups: Sequence[Group]) -> str:
+def table(groups: Sequence[Group], step: int = 1) -> str:
     """Return Markdown: each step's mean over seeds with Student's interval, and every seed."""
     rows = summary(groups, plus_minus)
     for row, found in zip(rows, groups, strict=True):
-        returns = {r.seed: r.evaluation.returns[:2][-1] for r in found.records if r.evaluation}
-        row["Each seed, after a step if any"] = ", ".join(
-            f"{seed}: {value:.2f}" for seed, value in returns.items()
+        row[f"Each seed, at step {step} or the last"] = ", ".join(
+            f"{r.seed}: {r.evaluation.returns[: step + 1][-1]:.2f}"
+            for r in found.records
+            if r.evaluation
         )
     return to_markdown(rows)
 

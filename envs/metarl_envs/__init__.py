@@ -6,7 +6,7 @@ import gymnasium
 _TIME_LIMITS = {
     None: ["bandit", "bandit-10", "bandit-50"],
     10: ["tabular"],
-    20: ["dense-point", "sparse-point", "twist"],
+    20: ["dense-point", "sparse-point", "twist", "twist-9"],
     100: [
         *["cheetah-direction", "cheetah-homing", "cheetah-velocity"],
         *["corner", "corner-momentum", "navigation"],

@@ -66,5 +66,12 @@ class Twist(Point):
         super().draw(axes, np.zeros(2), episodes)
 
 
+class Twist9(Twist):
+    """Like twist, with controls that turn nine times: too often for one policy to learn easily."""
+
+    def __init__(self, *, degrees: Pair = FULL_TURN) -> None:
+        super().__init__(degrees=degrees, turns=9)
+
+
 def _observe(offsets: Floats, anchors: Floats) -> Floats:
     return np.concatenate([offsets + anchors, anchors], axis=-1)

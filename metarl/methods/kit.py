@@ -190,9 +190,14 @@ class Kit(Networks):
                 metrics=None if own is None else partial(objective_metrics, self.policy, own),
             )
 
+    def is_exact(self) -> bool:
+        """Tell whether the outer gradient passes through the inner step."""
+        outer = self.method.outer(self.settings)
+        return outer.differentiates and not self.settings.inner.first_order
+
     def exact(self, reuse: Reuse = "once") -> ExactAdaptation | None:
         """Return the inner step to differentiate through, or `None` for first order."""
-        if not self._is_exact():
+        if not self.is_exact():
             return None
         optimizer = self.method.inner(self.settings)
         adaptation = optimizer.adaptation(self, reuse)
@@ -214,7 +219,7 @@ class Kit(Networks):
         if (reference := self.settings.inner.objective) is None:
             return None
         trainable = self.method.kind == "meta" and self.settings.inner.steps > 0
-        return self._objective("inner.objective", reference, trainable and self._is_exact())
+        return self._objective("inner.objective", reference, trainable and self.is_exact())
 
     def problem(
         self, optimizer: OuterOptimizer, options: Outer | None = None, joint: bool = False
@@ -315,10 +320,6 @@ class Kit(Networks):
         if not own or (std := self.settings.inner.std) is None:
             return None
         return WithStd(adaptation, slice(size - own, size), std, whole_episodes)
-
-    def _is_exact(self) -> bool:
-        outer = self.method.outer(self.settings)
-        return outer.differentiates and not self.settings.inner.first_order
 
     @cached_property
     def _outer_objective(self) -> Objective | LearnedObjective:

@@ -42,9 +42,9 @@ class InnerOptimizer(Component):
     adapts: ClassVar[bool] = True
     """False for the one that takes no step in training."""
     differentiable: ClassVar[bool] = False
-    """It is made of plain gradient steps, which the outer gradient can pass through."""
+    """The outer gradient can pass through its step, and does so by default."""
     exact_on_request: ClassVar[bool] = False
-    """It is not, but without `inner.first_order` it gives a differentiable adaptation."""
+    """It is first-order by default, but differentiable without `inner.first_order`."""
 
     def adaptation(self, kit: "Kit", reuse: Reuse) -> "Adaptation":
         """Return the inner update. It should move only `kit.adapted_columns()`."""

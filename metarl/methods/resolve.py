@@ -14,6 +14,7 @@ from metarl.methods import declared_options, origin, registry, settings_file
 from metarl.methods.checks import check
 from metarl.methods.component import implied, read_presets
 from metarl.methods.method import KIND_DEFAULTS, Method, misspelt_hooks, misspelt_presets, parts
+from metarl.methods.optimizer import InnerOptimizer
 from metarl.methods.schedule_length import with_schedule_length, without_derived_length
 from metarl.methods.schema import ENDLESS, Settings, replaced, values
 from metarl.run.callbacks import Callback
@@ -109,9 +110,12 @@ def presets(cls: type[Method], algorithm: str, tasks: str, chosen: Layer) -> Lay
     paired = validate(Settings, values(plain) | pair)
     for side in _SIDES:
         _refuse_ignored_choice(method, side, paired, values(plain)[side])
+    adapting: Layer = {}
     for part in method.components(paired):
-        general |= implied(type(part), tasks)
-    return general | own
+        general |= (layer := implied(type(part), tasks))
+        if isinstance(part, InnerOptimizer):  # it has the last word on its own table
+            adapting = {name: x for name, x in layer.items() if name.startswith("inner.")}
+    return general | adapting | own
 
 
 def changed_names(settings: Settings) -> list[str]:

@@ -17,13 +17,14 @@ RELEASE = "7bbabf9"
 CODE = """
 import hashlib, json, sys, torch, metarl, small_runs as small
 
+INNER_DNC = {"method": "dnc", "max_kl": 0.05}
 rl2, gmps = small.KINDS["rl2"][1], small.KINDS["gmps"][1]
 small.KINDS |= {name: (name, small._EPISODES) for name in ("anil", "e-maml", "maml-npo", "vpg")}
 small.KINDS |= {name: (name, small._SEGMENTS) for name in ("trpo", "npo", "vpg-gae")}
 small.KINDS |= {name: (name, small._STEPS) for name in ("ddpg", "td3")}
 small.KINDS |= {
     "meta-dnc": ("meta-dnc", small._EPISODES | small._DIVIDED | {"dnc.central_share": 1.5}),
-    "inner-dnc": ("maml", small._EPISODES | {"inner": "dnc", "outer": "reptile"}),
+    "inner-dnc": ("maml", small._EPISODES | {"inner": INNER_DNC, "outer": "reptile"}),
     "penalties": ("maml", small._EPISODES | {"inner": "ppo-penalty", "outer": "ppo-penalty"}),
     "rl2-extras": ("rl2", rl2 | {"rl2": {"prediction": 1.0, "span": 4, "pairs": True}}),
     "gmps-then-rl": ("gmps", gmps | {"gmps.rl_after": 1}),

@@ -46,6 +46,13 @@ def test_a_push_is_turned_by_three_times_the_angle():
     assert_allclose(outcome.rewards[:, 0], -np.hypot(*places.T))
 
 
+def test_twist_9_turns_a_push_by_nine_times_the_angle():
+    family = open_family("twist-9", Seed(0))
+    first = started(family, [np.pi / 18, np.pi / 9])[:, 0, :2]
+    after = push(family, [1.0, 0.0], [True] * 2).observations[:, 0, :2]
+    assert_allclose(after - first, [[0, 0.1], [-0.1, 0]], atol=1e-12)
+
+
 def test_undoing_the_turn_reaches_the_origin_in_ten_steps_without_ending():
     family, angle = WithoutJitter(), 2.0
     started(family, [angle])

@@ -59,3 +59,12 @@ def test_it_says_when_all_episodes_start_alike(recwarn):
     assert not [w for w in recwarn if "one context" in str(w.message)]
     with pytest.warns(UserWarning, match="only one context"):
         Trial("maml", Navigation, INNER, batch={"horizon": 3}).train(1)
+
+
+@pytest.mark.filterwarnings("ignore:Inner dnc finds only one context")
+def test_episodes_that_start_alike_get_one_local(monkeypatch):
+    steps = spy(monkeypatch, DncUpdate, "improve")
+    Trial("maml", Navigation, INNER, batch={"horizon": 3}).train(1)
+    (_, visited, group, *_), _ = steps[0]
+    assert group == 1
+    assert visited.mask[..., 0].all()

@@ -1,5 +1,7 @@
 """The inner update, as the settings build it."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.distributions import kl_divergence
@@ -64,7 +66,11 @@ def regularised(ratio, weights, kl, entropy):
         ({"inner.method": "vpg", "inner.entropy": 0.3}, regularised, torch.optim.SGD),
         ({"inner.method": "ppo", "inner.clip": 0.05}, clipped, torch.optim.SGD),
         ({"inner.method": "ppo-penalty", "inner.kl_penalty": 0.7}, penalised, torch.optim.SGD),
-        ({"inner.method": "adam", "inner.clip": 0.05}, clipped, torch.optim.Adam),
+        (
+            {"inner.method": "adam", "inner.clip": 0.05},
+            clipped,
+            partial(torch.optim.Adam, eps=0.01),
+        ),
     ],
     ids=["vpg", "ppo", "ppo-penalty", "adam"],
 )

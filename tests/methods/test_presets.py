@@ -5,6 +5,7 @@ import math
 import pytest
 
 import tiny
+from metarl import UsageError
 from metarl.core.seeds import Seed
 from metarl.methods import registry, settings_file
 from metarl.methods.build import build_learner
@@ -36,7 +37,7 @@ def test_no_preset_is_a_table_that_nothing_reads():
     for path in PRESETS.glob("*.toml"):
         assert read_presets(path).keys() <= KIND_DEFAULTS.keys()
     owners = [*registry.METHODS.values(), *registry.INNER.values(), *registry.OUTER.values()]
-    used = [owner.presets for owner in owners]
+    used = [vars(parent).get("presets") for owner in owners for parent in owner.__mro__]
     for tables in OWN:
         assert [name for name in tables if not any(tables[name] is own for own in used)] == []
 
@@ -72,3 +73,46 @@ def test_no_two_names_train_alike():
         assert all(map(math.isfinite, learner.iterate().values())), name
         params = learner.params.numpy().tobytes()
         assert trained.setdefault(params, name) == name
+
+
+def test_an_inner_optimizer_has_the_last_word_on_its_own_settings():
+    def rate(inner):
+        return resolve("maml", "navigation", overrides={"inner": inner, "outer": "dnc"}).inner.lr
+
+    assert (rate("vpg"), rate("adam")) == (0.2, 0.02)
+
+
+QUIET = [("gmps", "sparse-point", {})] + [
+    ("maml", "navigation", {"inner": inner}) for inner in ("npo", "dnc")
+]
+
+
+@pytest.mark.parametrize(("name", "tasks", "pair"), QUIET)
+@pytest.mark.parametrize("choice", [{"policy.spread": "learned"}, {"policy.distribution": "beta"}])
+def test_a_preset_s_noise_after_adapting_gives_way_to_another_policy(name, tasks, pair, choice):
+    assert resolve(name, tasks, overrides=pair).inner.std == 0.3
+    assert resolve(name, tasks, overrides=pair | choice).inner.std is None
+
+
+def test_the_user_s_own_noise_after_adapting_does_not_give_way():
+    with pytest.raises(UsageError, match="replaces a fixed standard deviation"):
+        resolve("gmps", "sparse-point", overrides={"policy.spread": "learned", "inner.std": 0.3})
+
+
+@pytest.mark.parametrize("choice", [{"inner.first_order": True}, {"inner.steps": 0}])
+def test_gmps_s_learned_rates_give_way_where_nothing_could_learn_them(choice):
+    assert resolve("gmps", "sparse-point").inner.learn_lr
+    assert not resolve("gmps", "sparse-point", overrides=choice).inner.learn_lr
+    with pytest.raises(UsageError, match="Learned rates need"):
+        resolve("gmps", "sparse-point", overrides=choice | {"inner.learn_lr": True})
+
+
+def test_what_a_preset_says_of_its_experts_gives_way_to_others():
+    def guide(*experts):
+        chosen = {"outer": "imitation"} | ({"gmps.experts": experts} if experts else {})
+        gmps = resolve("maml", "navigation", overrides=chosen).gmps
+        return gmps.relabel, bool(gmps.expert_options)
+
+    assert guide() == guide("ppo") == (True, True)
+    assert guide("shown.npz") == (False, True)
+    assert guide("sac") == (True, False)

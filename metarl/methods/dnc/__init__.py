@@ -10,6 +10,7 @@ from metarl.methods.declaration import Declaration
 from metarl.methods.dnc.options import DncOptions
 from metarl.methods.maml import Maml
 from metarl.methods.on_policy import OnPolicy
+from metarl.methods.on_policy.inner import SmallBatchPresets, without_unfit_std
 from metarl.methods.optimizer import Cell, InnerOptimizer, OuterOptimizer, Reuse
 
 if TYPE_CHECKING:
@@ -82,12 +83,16 @@ class MetaDnc(Maml):
     presets = shipped(__file__, "meta-dnc")
 
 
-class InnerDnc(_Locals, InnerOptimizer):
+class InnerDnc(SmallBatchPresets, _Locals, InnerOptimizer):
     name = "dnc"
     defaults = {
-        "inner": {"first_order": True, "max_kl": 0.05},
+        "inner": {"first_order": True, "max_kl": 0.5},
         "dnc": {"local": "trpo", "epochs": 10, "minibatches": 2},
     }
+    presets = shipped(__file__, "inner-dnc")
+
+    def derive(self, settings: Settings, chosen: Layer) -> Layer:
+        return without_unfit_std(settings, chosen)
 
     def adaptation(self, kit: "Kit", reuse: Reuse) -> "Adaptation":
         from metarl.methods.dnc.build import adaptation
@@ -104,6 +109,7 @@ class InnerDnc(_Locals, InnerOptimizer):
 class OuterDnc(_LocalsAndCentre, OuterOptimizer):
     name, experimental = "dnc", True
     defaults = {"outer.epochs": 5, "dnc": {"partition": "task", "teachers": "leading"}}
+    presets = shipped(__file__, "outer-dnc")
 
     def derive(self, settings: Settings, chosen: Layer) -> Layer:
         """Only a centre that imitates all locals has a batch of its own to size."""

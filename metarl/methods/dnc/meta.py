@@ -146,6 +146,7 @@ class DncAdaptation:
                 "then its local step and a distillation. Use that step alone: --inner trpo, say.",
                 stacklevel=1,
             )
+            count, labels = 1, np.zeros_like(labels)  # locals without episodes would only cost time
         belongs = torch.as_tensor(
             labels[:, None] == np.arange(count)[:, None], device=params.device
         )

@@ -11,6 +11,7 @@ from metarl.methods.component import Need, shipped
 from metarl.methods.declaration import Declaration
 from metarl.methods.gmps.options import GmpsOptions
 from metarl.methods.maml import Maml
+from metarl.methods.on_policy.inner import without_unfit_std
 from metarl.methods.optimizer import Cell, InnerOptimizer, OuterOptimizer
 
 if TYPE_CHECKING:
@@ -30,12 +31,21 @@ class Gmps(Maml):
     defaults = {"iterations": 10, "inner": "vpg", "outer": "imitation"}
     presets = shipped(__file__, "gmps")
 
+    def derive(self, settings: Settings, chosen: Layer) -> Layer:
+        """A preset's inner step gives way to a choice of the user's that rules it out."""
+        inner, derived = settings.inner, without_unfit_std(settings, chosen)
+        unlearnable = inner.first_order or not inner.steps
+        if unlearnable and "inner.learn_lr" not in chosen:
+            derived["inner.learn_lr"] = False
+        return derived
+
 
 class OuterImitation(OuterOptimizer):
     """Adam on the adapted policies' error in imitating experts."""
 
     name, uses_objective = "imitation", False
     defaults = {"outer": {"epochs": 100, "minibatches": 5, "max_grad_norm": 1.0}}
+    presets = shipped(__file__, "outer-imitation")
 
     def step(self, kit: "Kit", options: Outer) -> "Step":
         from metarl.steps.chunks import InChunks
@@ -56,14 +66,24 @@ class OuterImitation(OuterOptimizer):
         return Cell(super().pair(inner).label, experimental=inner.name not in ("vpg", "vpg-gae"))
 
     def derive(self, settings: Settings, chosen: Layer) -> Layer:
-        """Name each source of experts so that it is found from any folder."""
-        from metarl.methods.registry import looks_like_method, record
+        """Name each source of experts so that it is found from any folder.
+
+        What a preset says about its own experts gives way where it cannot suit these.
+        """
+        from metarl.methods.gmps.sources import is_file
+        from metarl.methods.registry import find, looks_like_method, record
 
         sources = [
             record(entry) if looks_like_method(entry) else str(Path(entry).expanduser().absolute())
             for entry in GmpsOptions.of(settings).experts
         ]
-        return {"gmps.experts": sources}
+        unfit: Layer = {}
+        if is_file(sources[0]):
+            unfit["gmps.relabel"] = False
+        elif looks_like_method(sources[0]) and find(sources[0]).replays:
+            unfit["gmps.expert_options"] = ()
+        unfit = {name: value for name, value in unfit.items() if name not in chosen}
+        return unfit | {"gmps.experts": sources}
 
     def check(self, settings: Settings) -> Iterator[str]:
         from metarl.methods.gmps.sources import expert_settings, is_file

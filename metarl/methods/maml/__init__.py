@@ -127,6 +127,7 @@ class EMaml(Maml):
     """
 
     defaults = {"inner": {"method": "vpg", "estimator": "e_maml", "credit": 0.02}, "outer": "trpo"}
+    presets = shipped(__file__, "e-maml")
 
 
 class Promp(Maml):
@@ -154,6 +155,26 @@ class MetaSgd(Maml):
     presets = shipped(__file__, "meta-sgd")
 
 
+class MamlExplore(Maml):
+    """MAML-TRPO that explores with wide noise, and acts with little once it has adapted."""
+
+    defaults = {
+        "inner": {"method": "vpg", "learn_lr": True, "lr": 0.4, "std": 0.5},
+        "outer": {"method": "trpo", "max_kl": 0.05, "damping": 0.01},
+        "policy": {"spread": "fixed", "std": 2.0, "head_gain": 0.1},
+        # The rates are learned for the noisy start. They are far too large for a further step.
+        "eval.rate_decay": 0.003,
+    }
+    presets = shipped(__file__, "maml-explore")
+
+
+class MamlSmallBatch(MamlExplore):
+    """The same with long steps on few episodes, to save samples."""
+
+    defaults = {"batch.episodes": 2, "policy.hidden": [32, 32], "outer.max_kl": 0.2}
+    presets = shipped(__file__, "maml-small-batch")
+
+
 class Anil(Maml):
     """MAML-TRPO that adapts only the policy's head (Raghu et al. 2020).
 
@@ -170,12 +191,12 @@ class Reptile(Maml):
     """
 
     defaults = {"inner": {"method": "vpg", "steps": 3}, "outer": "reptile"}
-    presets = shipped(__file__, "reptile")
 
 
 class OuterReptile(OuterOptimizer):
     name, uses_objective, differentiates = "reptile", False, False
     defaults = {"outer.lr": 0.5}
+    presets = shipped(__file__, "outer-reptile")
 
     def step(self, kit: "Kit", options: Outer) -> "Step":
         from metarl.methods.maml.reptile import ReptileStep
@@ -206,6 +227,8 @@ DECLARED = Declaration(
         "e-maml": EMaml,
         "promp": Promp,
         "meta-sgd": MetaSgd,
+        "maml-explore": MamlExplore,
+        "maml-small-batch": MamlSmallBatch,
         "anil": Anil,
         "reptile": Reptile,
     },

@@ -84,6 +84,7 @@ class OffPolicyInner(ActorCriticParts, InnerOptimizer):
         "replay": {"batch": 128, "updates": 100},
         "eval": {"episodes": 4, "deterministic": True},
     }
+    presets = shipped(__file__, "inner")
 
     def build(self, kit: "Kit", outer: OuterOptimizer) -> "Learner":
         from metarl.methods.off_policy.build import reptile
@@ -129,6 +130,7 @@ class OffPolicyOuter(ActorCriticParts, OuterOptimizer):
         "replay": {"capacity": 100_000, "batch": 128, "updates": 30},
         "eval": {"deterministic": True},
     }
+    presets = shipped(__file__, "outer")
 
     def step(self, kit: "Kit", options: Outer) -> "Step":
         from metarl.methods.off_policy.build import outer_step

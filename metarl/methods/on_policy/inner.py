@@ -6,8 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from metarl.config.learning import Inner
+from metarl.config.options import Layer
 from metarl.config.settings import Settings
-from metarl.methods.component import shipped
+from metarl.methods.component import Component, shipped
 from metarl.methods.optimizer import InnerOptimizer, Reuse
 
 if TYPE_CHECKING:
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
     from metarl.core.protocols import Adaptation, Objective
     from metarl.meta.adaptation import GradientAdaptation
     from metarl.methods.kit import Kit
+
+
+class SmallBatchPresets(Component):
+    """The batch and network that the inner optimizers with a costly step have in common."""
+
+    presets = shipped(__file__, "small-batch")
 
 
 class OnPolicyInner(InnerOptimizer):
@@ -63,9 +70,10 @@ class StepInner(OnPolicyInner):
 
 
 class ExactStepInner(StepInner):
-    """A step that is first-order by default, and can be differentiated through."""
+    """A step that can be differentiated through, or taken as a black box for first order."""
 
-    exact_on_request = True
+    differentiable = True
+    defaults = {"inner.first_order": False}
 
     def exact_step(self, options: Inner, plain: "GradientAdaptation") -> "GradientAdaptation":
         """Return the step on the objective of `plain`, whose rate is 1 where a parameter adapts."""
@@ -74,11 +82,19 @@ class ExactStepInner(StepInner):
     def adaptation(self, kit: "Kit", reuse: Reuse) -> "Adaptation":
         from metarl.methods.on_policy.adaptation import unit_adaptation
 
-        if kit.settings.inner.first_order:
+        if not kit.is_exact():
             return super().adaptation(kit, reuse)
         return self.exact_step(kit.settings.inner, unit_adaptation(kit, self, reuse))
 
+    def derive(self, settings: Settings, chosen: Layer) -> Layer:
+        """Another objective may lack the further derivatives, so exactness must be asked for."""
+        replaced = settings.inner.objective or settings.inner.estimator == "dice"
+        asked = "inner.first_order" in chosen
+        return {"inner.first_order": True} if replaced and not asked else {}
+
     def check(self, settings: Settings) -> Iterator[str]:
+        if settings.inner.head_only:
+            yield f"Inner {self.name} moves every parameter. Use --inner vpg with head_only."
         if settings.inner.learn_lr:
             yield f"Inner {self.name} has no rates to learn. Use --inner vpg with learn_lr."
         if settings.inner.estimator == "dice" and self.clips and not settings.inner.first_order:
@@ -106,14 +122,13 @@ class InnerVpgGae(GradientInner):
     defaults = {"inner.gae_lambda": 0.97}
 
 
-class InnerPpo(GradientInner):
+class InnerPpo(SmallBatchPresets, GradientInner):
     name, clips = "ppo", True
-    # The epochs add up, so each is smaller than a single step.
-    defaults = {"inner": {"lr": 0.05, "epochs": 3}}
-    presets = shipped(__file__, "inner-ppo")
+    # The first epoch, which nothing clips, does most of the moving.
+    defaults = {"inner": {"lr": 0.1, "epochs": 2}}
 
 
-class InnerPpoPenalty(GradientInner):
+class InnerPpoPenalty(SmallBatchPresets, GradientInner):
     name, penalizes = "ppo-penalty", True
     # Plain gradient steps diverge once rate x penalty x the KL's curvature passes 2. Through
     # several unclipped epochs, the `maml` estimator is too erratic for an Adam outer step.
@@ -121,9 +136,11 @@ class InnerPpoPenalty(GradientInner):
     presets = shipped(__file__, "inner-ppo-penalty")
 
 
-class InnerTrpo(ExactStepInner):
+class InnerTrpo(SmallBatchPresets, ExactStepInner):
     name = "trpo"
-    defaults = {"inner.max_kl": 0.05}
+    # One step has to reach the task, so its region is far wider than a base algorithm's. Strong
+    # damping keeps so long a step from fitting the noise of a few episodes.
+    defaults = {"inner": {"max_kl": 0.5, "damping": 1.0}}
 
     def step(self, options: Inner) -> "Step":
         from metarl.steps.trust_region import TrustRegion
@@ -138,9 +155,14 @@ class InnerTrpo(ExactStepInner):
         )
 
 
-class InnerNpo(ExactStepInner):
-    name = "npo"
-    defaults = {"inner.max_kl": 0.05}
+class InnerNpo(SmallBatchPresets, ExactStepInner):
+    name, differentiable, exact_on_request = "npo", False, True
+    # The exact step solves a minimisation to convergence, which takes many times as long.
+    defaults = {"inner": {"max_kl": 0.05, "first_order": True}}
+    presets = shipped(__file__, "inner-npo")
+
+    def derive(self, settings: Settings, chosen: Layer) -> Layer:
+        return super().derive(settings, chosen) | without_unfit_std(settings, chosen)
 
     def step(self, options: Inner) -> "Step":
         from metarl.steps.penalty_lbfgs import PenaltyLBFGS
@@ -153,9 +175,10 @@ class InnerNpo(ExactStepInner):
         return PenaltyAdaptation(**vars(plain), max_kl=options.max_kl, damping=options.damping)
 
 
-class InnerAdam(ExactStepInner):
+class InnerAdam(SmallBatchPresets, ExactStepInner):
     name, clips = "adam", True
-    defaults = {"inner": {"lr": 3e-3, "epochs": 5}}
+    # With the usual epsilon every parameter moves by the rate, however small its gradient.
+    defaults = {"inner": {"lr": 0.02, "epochs": 2, "epsilon": 0.01}}
 
     def step(self, options: Inner) -> "Step":
         from metarl.steps.epochs import Epochs
@@ -167,3 +190,10 @@ class InnerAdam(ExactStepInner):
 
         steps = replace(plain, rate=options.lr * plain.rate, epochs=options.epochs)
         return AdamAdaptation(**vars(steps), epsilon=options.epsilon)
+
+
+def without_unfit_std(settings: Settings, chosen: Layer) -> Layer:
+    """Unset a preset's `inner.std` where the policy has no fixed Gaussian noise to replace."""
+    policy = settings.policy
+    fits = policy.spread == "fixed" and policy.distribution == "gaussian"
+    return {} if fits or "inner.std" in chosen else {"inner.std": None}
