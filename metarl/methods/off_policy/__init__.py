@@ -1,5 +1,6 @@
 """DDPG, TD3, SAC and TOP: alone, and as inner and outer optimizers."""
 
+from metarl.methods.component import shipped
 from metarl.methods.declaration import Declaration
 from metarl.methods.off_policy.options import OffPolicyOptions, ReplayOptions
 from metarl.methods.off_policy.parts import DdpgParts, SacParts, Td3Parts, TopParts
@@ -42,11 +43,27 @@ class Top(TopParts, OffPolicy):
     defaults = {"outer": "top"}
 
 
+class InnerDdpg(DdpgParts, OffPolicyInner):
+    pass
+
+
+class InnerTd3(Td3Parts, OffPolicyInner):
+    presets = shipped(__file__, "inner-delayed")
+
+
+class InnerSac(SacParts, OffPolicyInner):
+    pass
+
+
+class InnerTop(TopParts, OffPolicyInner):
+    presets = InnerTd3.presets
+
+
 _ALL = (DdpgParts, Td3Parts, SacParts, TopParts)
 
 DECLARED = Declaration(
     methods={"ddpg": Ddpg, "td3": Td3, "sac": Sac, "top": Top},
-    inner=[type(f"Inner{parts.name.title()}", (parts, OffPolicyInner), {}) for parts in _ALL],
+    inner=[InnerDdpg, InnerTd3, InnerSac, InnerTop],
     outer=[type(f"Outer{parts.name.title()}", (parts, OffPolicyOuter), {}) for parts in _ALL],
     tables=[OffPolicyOptions, ReplayOptions],
     aliases={"dope": "top"},
