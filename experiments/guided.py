@@ -1,6 +1,6 @@
-"""GMPS and meta-DnC, each against MAML-TRPO on as many environment steps."""
+"""GMPS and meta-DnC, each against MAML-TRPO."""
 
-from study import SMALL_BATCH, Arm, Study, main
+from study import Arm, Study, main
 
 BUDGET = 2_500_000
 TEST = {"eval.tasks": 100}
@@ -8,12 +8,7 @@ CENTRE = {"batch.episodes": 5, "policy.hidden": [64, 64], "inner.lr": 0.2, "inne
 """MAML-TRPO with meta-DnC's batch, network and inner step."""
 
 STUDIES = {
-    "gmps": Study(
-        [
-            Arm("gmps", "gmps", "navigation"),
-            Arm("small-batch", "maml-trpo", "navigation", SMALL_BATCH, 300_000),
-        ]
-    ),
+    "gmps": Study([Arm(name, name, "navigation") for name in ("gmps", "maml-small-batch")]),
     "meta-dnc": Study(
         [
             *(Arm(name, name, "navigation", TEST, BUDGET) for name in ("meta-dnc", "maml-trpo")),

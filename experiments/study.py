@@ -13,8 +13,8 @@ import numpy as np
 
 from metarl import RunError, UsageError
 from metarl.config.options import Layer, flatten
-from metarl.methods.registry import INNER, OUTER
-from metarl.methods.resolve import resolve
+from metarl.methods.method import parts
+from metarl.methods.resolve import method_of, resolve
 from metarl.run.groups import Group
 from metarl.run.markup import to_markdown
 from metarl.run.result import Estimate
@@ -32,21 +32,6 @@ QUICK = {
     "eval.tasks": 2,
 }
 QUICK_AT_MOST = {"iterations": 2, "eval.steps": 2, "eval.episodes": 2}
-SMALL_BATCH = {
-    "batch.tasks": 20,
-    "batch.episodes": 2,
-    "policy.hidden": [32, 32],
-    "policy.spread": "fixed",
-    "policy.std": 0.5,
-    "policy.head_gain": 0.1,
-    "advantage.discount": 0.0,
-    "inner.lr": 0.2,
-    "inner.gae_lambda": 0.0,
-    "inner.learn_lr": True,
-    "outer.max_kl": 0.05,
-}
-"""MAML-TRPO on navigation with GMPS's network and inner step. A method that claims to save
-environment steps has this to beat, since the paper's settings were not chosen to save any."""
 
 
 @dataclass(frozen=True)
@@ -199,7 +184,7 @@ def _quick(layer: Layer) -> Layer:
     if full.batch.segment:
         del small["batch.tasks"], small["batch.episodes"]
         small["batch.segment"] = 16
-    if INNER[full.inner.method].replays or OUTER[full.outer.method].replays:
+    if any(part.replays for part in parts(method_of(full), full)):
         small["replay.updates"] = 2
     if full.outer.method == "dnc":
         small["dnc.starts"] = 100

@@ -40,6 +40,16 @@ KINDS = {
     "rl2": ("rl2", _EPISODES | _ADAM | {"policy.memory": 6}),
     "pearl": ("pearl", _UPDATES | {"pearl.encoder_hidden": [8], "pearl.context": 4}),
 }
+RELEASED = tuple(KINDS)
+"""The kinds that the first release had."""
+
+_MEMORY = {"policy.memory": 4, "method.state_embedding": 3}
+_BELIEF = {"method.updates": 2, "method.trials": 2, "method.decoder_hidden": [4]}
+_TRIALS = _EPISODES | _ADAM | _MEMORY | _BELIEF | {"baseline.hidden": [4]}
+KINDS |= {
+    "varibad": ("varibad", _TRIALS | {"method.state_decoder": True}),
+    "recurrent-sac": ("recurrent-sac", _UPDATES | _MEMORY | {"replay.warmup": 4}),
+}
 
 
 def settings(kind):

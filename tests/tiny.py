@@ -30,7 +30,8 @@ def is_meta(name):
 
 
 # The plain on-policy names. The other methods need other sizes and rates, and have their own tests.
-OTHERS = {*OFF_POLICY, "dnc", "meta-dnc", "gmps", "imitation", "rl2", "pearl"}
+OTHERS = {*OFF_POLICY, "dnc", "meta-dnc", "gmps", "imitation", "cavia"}
+OTHERS |= {name for name, method in registry.METHODS.items() if method.kind == "context"}
 BASE = [name for name in registry.METHODS if not is_meta(name) and name not in OTHERS]
 META = [name for name in registry.METHODS if is_meta(name) and name not in OTHERS]
 INNER = [name for name in INNER_METHODS if name not in OTHERS]
@@ -245,10 +246,10 @@ class Trial:
             self.metrics.append({k: v for k, v in line.items() if not k.startswith("time/")})
         return self
 
-    def returns(self, steps, tasks=16, source=None):
+    def returns(self, steps, tasks=16, source=None, episodes=24, deterministic=False):
         """Return the mean return on test tasks after 0 to `steps` adaptation steps."""
         sampler = build_sampler(self.settings, open_family(source or self.source, Seed(0)))
-        evaluator = Evaluator(sampler, Seed(99), steps, tasks, episodes=24, chunk=100_000)
+        evaluator = Evaluator(sampler, Seed(99), steps, tasks, episodes, 100_000, deterministic)
         return evaluator(self.learner.few_shot(Schedule(1.0, 0.0))).returns
 
     def score(self):

@@ -6,7 +6,10 @@ import gymnasium
 _TIME_LIMITS = {
     None: ["bandit", "bandit-10", "bandit-50"],
     10: ["tabular"],
-    20: ["dense-point", "sparse-point", "twist", "twist-9"],
+    15: ["gridworld"],
+    20: ["dark-room", "dense-point", "sparse-point", "twist", "twist-9"],
+    60: ["semi-circle"],
+    75: ["wind"],
     100: [
         *["cheetah-direction", "cheetah-homing", "cheetah-velocity"],
         *["corner", "corner-momentum", "navigation"],

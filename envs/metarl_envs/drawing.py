@@ -35,6 +35,21 @@ def draw_paths(
     axes.grid(color=_OTHERS, linewidth=0.5)
 
 
+def draw_walks(axes: "Axes", episodes: Sequence[Episode], goal: Floats, size: int) -> None:
+    """Draw paths between the cells of a square grid, and the goal."""
+    draw_paths(axes, episodes, goal, 0.0, size)
+    edges = np.arange(size + 1) - 0.5
+    axes.set(xlim=edges[[0, -1]], ylim=edges[[0, -1]], xticks=edges, yticks=edges)
+    axes.tick_params(length=0, labelbottom=False, labelleft=False)
+
+
+def draw_cells(axes: "Axes", values: Floats) -> None:
+    """Shade the cells of a grid by `[x, y]` values from 0 to 1. A root keeps small ones visible."""
+    from matplotlib.colors import PowerNorm
+
+    axes.imshow(values.T, cmap="Greens", norm=PowerNorm(0.5, 0, 1), origin="lower", zorder=0)
+
+
 def draw_pulls(axes: "Axes", episodes: Sequence[Episode], means: Floats) -> None:
     """Draw each arm's share of the pulls, beside its chance of paying."""
     arms, width = np.arange(len(means)), min(9.0, 150 / len(means))

@@ -38,6 +38,10 @@ class Point(Family):
     def score(self, before: Floats, after: Floats, goals: Floats) -> Outcome:
         """Return the outcome of a move. Each argument is `[slot, episode, 2]`."""
 
+    def moves(self, actions: Floats, tasks: Floats) -> Floats:
+        """Return a new array of what each action adds to the position."""
+        return np.multiply(actions, self.stride, dtype=np.float64)
+
     def open(self, slots: int, episodes: int) -> None:
         self._positions: Floats = np.zeros((slots, episodes, 2))
         self._goals = np.zeros((slots, episodes, 2))
@@ -54,7 +58,7 @@ class Point(Family):
 
     def step(self, actions: Floats, active: Flags) -> Outcome:
         before = self._positions
-        moves = np.multiply(actions, self.stride, dtype=np.float64)
+        moves = self.moves(actions, self._goals)
         moves[~active] = 0.0
         self._positions = before + moves
         return self.score(before, self._positions, self._goals)

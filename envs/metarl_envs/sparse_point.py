@@ -1,4 +1,4 @@
-"""The sparse navigation tasks of Rakelly et al. (2019), and their densely rewarded twin."""
+"""Goals on a half-circle: those of Rakelly et al. (2019), and of Zintgraf et al. (2021)."""
 
 from collections.abc import Sequence
 
@@ -58,3 +58,18 @@ class SparsePoint(DensePoint):
         dense = DensePoint(degrees=self._degrees, distance=self._distances)
         dense.radius = self.radius
         return dense
+
+
+class SemiCircle(DensePoint):
+    """Find a hidden goal on a half-circle from a random start, paid 1 for each step near it."""
+
+    horizon = 60
+    trials = True
+    reach = 1.7
+
+    def start(self, episodes: int, rng: np.random.Generator) -> Floats:
+        return rng.uniform((-1.5, -0.5), (1.5, 1.5), (episodes, 2))
+
+    def score(self, before: Floats, after: Floats, goals: Floats) -> Outcome:
+        dense = super().score(before, after, goals)
+        return dense._replace(rewards=np.where(-dense.rewards <= self.radius, 1.0, 0.0))

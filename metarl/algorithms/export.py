@@ -20,7 +20,7 @@ from metarl.nets.activations import ACTIVATIONS
 from metarl.nets.encoder import Encoder
 from metarl.nets.mlp import MLP
 from metarl.nets.observations import Space, examples
-from metarl.nets.policies import PolicyActor
+from metarl.nets.policies import NetworkPolicy, PolicyActor
 from metarl.nets.recurrent import GRU
 from metarl.sampling.actions import ActionMap
 
@@ -43,7 +43,7 @@ def export(
             )
         own: nn.Module = actor.export(memory, actions, **{"masked": True} if masked else {})
         return own
-    if type(actor) is not PolicyActor:
+    if type(actor) is not PolicyActor or type(actor.policy) is not NetworkPolicy:
         kind = _AnyActor if memory is None else _AnyRecurrentActor
         return traced(kind(actor, memory, actions, space, mask_width), masked)
     exported = ExportedPolicy if actor.policy.cell is None else _Recurrent
@@ -74,7 +74,10 @@ class Exported(nn.Module):
 
 def traced(module: Exported, masked: bool = False) -> nn.Module:
     module.masked = masked
-    graph = torch.fx.symbolic_trace(module.eval().requires_grad_(False)).cpu()
+    tracer = torch.fx.Tracer()
+    tracer.proxy_buffer_attributes = True  # a constant may be expanded to the batch's size
+    operations = tracer.trace(module.eval().requires_grad_(False))
+    graph = torch.fx.GraphModule(module, operations, type(module).__name__).cpu()
     if not masked:
         graph.graph.erase_node(graph.graph.find_nodes(op="placeholder")[-1])
         graph.recompile()
@@ -188,11 +191,12 @@ class _Operations(nn.Module):
     def __init__(self, name: str, function: Callable[..., Any], inputs: list[Tensor]) -> None:
         super().__init__()
         try:
+            # First, so that whatever the function caches holds real tensors.
+            self.outputs = len(function(*inputs))
             try:
                 self.graph = _graph(function, function, inputs)
             except RuntimeError:  # code such as `len(batch)` has fixed the batch's size
                 self.graph = _graph(partial(_row_by_row, function), function, inputs)
-            self.outputs = len(function(*inputs))
         except Exception as error:
             raise UsageError(
                 f"{name} cannot be exported as plain torch operations. Keep NumPy, and branches on "
@@ -267,12 +271,18 @@ def _cell(cell: memories.Memory, row: Tensor) -> nn.Module:
         gru = skip_init(nn.GRUCell, cell.inputs, cell.units)
         gru.load_state_dict({"weight_ih": w.T, "bias_ih": b[0], "weight_hh": u.T, "bias_hh": c[0]})
         return gru
-    assert isinstance(cell, memories.ModuleMemory)
-    call = partial(cell.function.one, row.clone(), apply=memories.step)
+    name, own = type(cell).__name__, row.clone()
+    call = partial(_as_one_member, cell, own)
+    if isinstance(cell, memories.ModuleMemory):
+        name = type(cell.function.module).__name__
+        call = partial(cell.function.one, own, apply=memories.step)
     draws = torch.Generator().manual_seed(0)
     inputs = [torch.rand(_EXAMPLES, width, generator=draws) for width in (cell.inputs, cell.width)]
-    name = type(cell.function.module).__name__
     return _Operations(name, lambda now, state: list(call(now, state)), inputs)
+
+
+def _as_one_member(cell: memories.Memory, row: Tensor, *inputs: Tensor) -> list[Tensor]:
+    return [found[0] for found in cell(row[None], *(values[None] for values in inputs))]
 
 
 def _with_constant_inputs(layer: nn.Module, last: Tensor) -> nn.Module:

@@ -24,6 +24,7 @@ from metarl.core.tasks import Task
 from metarl.nets.policies import NetworkPolicy, PolicyActor
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.replay import Replay
+from metarl.sampling.trial_replay import TrialReplay
 
 
 @dataclass(kw_only=True)
@@ -139,7 +140,7 @@ class PolicyLearner(ABC):
             tree_map_only(torch.Tensor, lambda x: x.to(device), shared)
         )
 
-    def replays(self) -> Mapping[str, Replay]:
+    def replays(self) -> Mapping[str, Replay | TrialReplay]:
         """Return the learner's replays by name. A checkpoint holds them if `save_replay`."""
         return {}
 

@@ -34,6 +34,8 @@ class ValueFunction:
     weight_decay: float = 0.0
     has_kl: bool = False
     """Whether its problem gives a real KL, which costs two more passes. Adam needs none."""
+    recurrent: bool = False
+    """Its network reads each row's steps in order, so rows must be whole episodes and stay so."""
 
     def own(self, params: Params) -> Params:
         return params[:, -self.network.size :]
@@ -74,7 +76,9 @@ class ValueFunction:
         """Return the problem of fitting its own parameters from `start`. The trunk stays fixed."""
         features = self.features(params, rollouts)
         frozen = rollouts.replace(observations=features, next_observations=None, memory=None)
-        return ValueProblem(frozen.packed() if packed else frozen, self, start)
+        return ValueProblem(
+            frozen.packed() if packed and not self.recurrent else frozen, self, start
+        )
 
 
 @dataclass(frozen=True)
@@ -101,9 +105,8 @@ class ValueProblem(RolloutProblem):
         return Deferred(loss, lambda: self._kl(self.start, params), dict)
 
     def curvature(self, params: Params, fraction: float, rng: np.random.Generator) -> LinearMap:
-        sample = replace(
-            self, rollouts=self.rollouts.sample(fraction, rng), whole=self.whole or self
-        )
+        rollouts = self.rollouts.sample(fraction, rng, whole_rows=self.value.recurrent)
+        sample = replace(self, rollouts=rollouts, whole=self.whole or self)
         return hessian(partial(sample._kl, params.detach()), params)
 
     def _predict(self, own: Params) -> Tensor:

@@ -21,7 +21,9 @@ from metarl.core.protocols import FewShot
 from metarl.core.schedule import Schedule
 from metarl.core.seeds import Seed
 from metarl.methods.build import build, check_family, warn_of_no_effect
+from metarl.methods.component import gathered
 from metarl.methods.memory import require_memory
+from metarl.methods.method import parts
 from metarl.methods.networks import with_encoder_settled
 from metarl.methods.resolve import changed_names, method_of
 from metarl.methods.samplers import SamplerRecipe
@@ -94,6 +96,9 @@ class Job:
             self.learner = self.method.distribute(self.learner, settings)
         self._identity = identity.describe(settings, self.family, self.built)
         self._warn_of_idle_settings()
+        for part in parts(self.method, settings) if new else ():
+            for message in gathered(part, "cautions", settings):
+                _log.warning("%s", message)
 
     def about(self) -> dict[str, Any]:
         """Return what a checkpoint holds beside the learner's state."""

@@ -54,7 +54,13 @@ class PolicyOptions(Section):
     memory: CountOrZero = 0
     """Width of a memory in front of the hidden layers; 0 for a feed-forward policy."""
     cell: Code = "gru"
-    """That memory: `gru`, `lstm`, or your own module as `file.py:Name`."""
+    """That memory: `gru`, `lstm`, `transformer`, or your own module as `file.py:Name`."""
+    layers: Count = 2
+    """A transformer's blocks."""
+    heads: Count = 4
+    """A transformer's attention heads. They must divide `policy.memory`."""
+    window: Count | None = None
+    """The steps that a transformer attends to. Default: a whole episode, or a whole trial."""
     distribution: Literal["gaussian", "beta"] = "gaussian"
     """Distribution of continuous actions. Beta spans the action box, which must be bounded."""
     spread: Literal["learned", "fixed", "state"] = "learned"

@@ -132,7 +132,11 @@ State = TypeVar("State")
 
 
 class FewShot(Protocol[State]):
-    """A way to get better at new tasks from their episodes. The evaluator knows only this."""
+    """A way to get better at new tasks from their episodes. The evaluator knows only this.
+
+    It may also have `beliefs(state, rollouts)`, which `render` draws: a number from 0 to 1 for each
+    of the family's listed states, before each step of the first episode and after its last.
+    """
 
     def start(self, tasks: range) -> State:
         """Return the state before any experience, for these of the evaluation's tasks."""

@@ -133,6 +133,15 @@ class Family(ABC):
         """Draw a task and some of its episodes. A family that has frames needs no drawing."""
         raise NotImplementedError
 
+    def listed_states(self) -> Floats | None:
+        """Return every observation, `[state, feature]`, if there are only a few."""
+        inner = self.innermost()
+        return None if inner is self else inner.listed_states()
+
+    def shade_states(self, axes: "Axes", values: Floats) -> None:
+        """Show a value from 0 to 1 for each listed state, as an image under `draw`'s marks."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027
         """Release the environments."""
 
@@ -176,6 +185,9 @@ class FamilyWrapper(Family):
 
     def draw(self, axes: "Axes", task: Task, episodes: Sequence[Episode]) -> None:
         self.family.draw(axes, task, episodes)
+
+    def shade_states(self, axes: "Axes", values: Floats) -> None:
+        self.family.shade_states(axes, values)
 
     def close(self) -> None:
         self.family.close()

@@ -41,9 +41,11 @@ def _shared(method: Method, s: Settings) -> Iterator[str]:
         yield f"Inner {s.inner.method} does not set the policy's spread. Leave out --inner.std."
     if s.inner.std is not None and s.policy.spread != "fixed":
         yield "inner.std replaces a fixed standard deviation. Use --policy.spread fixed."
+    if s.policy.cell == "transformer" and s.policy.memory % s.policy.heads:
+        yield f"policy.heads must divide policy.memory, and {s.policy.heads} does not."
     for name, value, known in [
         ("encoder", s.policy.encoder, ["auto", "none", *ENCODERS]),
-        ("cell", s.policy.cell, ["gru", *CELLS]),
+        ("cell", s.policy.cell, ["gru", "transformer", *CELLS]),
     ]:
         if value not in known and ":" not in value:
             yield (

@@ -53,6 +53,8 @@ class Component:
     """Settings for particular tasks, by their name."""
     replays: ClassVar[bool] = False
     """It learns from transitions. Rollouts then hold next states, and actions span [-1, 1]."""
+    next_states: ClassVar[bool] = False
+    """Rollouts hold next states, as with `replays`, but actions keep their scale."""
     squashes: ClassVar[bool] = False
     """The sampler passes its actions through tanh."""
 
@@ -62,6 +64,10 @@ class Component:
 
     def check(self, settings: Settings) -> Iterator[str]:
         """Yield a message, naming the fix, for settings that make no sense together."""
+        yield from ()
+
+    def cautions(self, settings: Settings) -> Iterator[str]:
+        """Yield a warning for a new run whose settings are valid, but are known to do badly."""
         yield from ()
 
     def check_family(self, settings: Settings, family: "Family") -> Iterator[str]:

@@ -39,6 +39,7 @@ from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.normalizer import Moments
 from metarl.sampling.stream import Stream
+from metarl.sampling.trials import Feedback, Trials, trial_sampler
 from metarl.steps.chunks import InChunks
 from metarl.steps.epochs import Epochs
 from metarl.steps.restricted import PolicyThenModules, Restricted, restricted
@@ -127,6 +128,20 @@ class Kit(Networks):
         """`batch.tasks` training tasks that stay the same throughout the run."""
         seed = self.seed.child("fixed tasks")
         return list(self.sampler.driver.sample_tasks(self.settings.batch.tasks, seed))
+
+    def use_trials(
+        self, pairs: bool = False, reached: bool = False, time_limits: bool = False
+    ) -> Feedback:
+        """Make each of the sampler's episodes a trial of `batch.episodes`. Call it first.
+
+        Return the layout of what follows each observation. The arguments are those of `Trials`.
+        """
+        batch = self.settings.batch
+        options = {"pairs": pairs, "reached": reached, "time_limits": time_limits}
+        options["cut"] = batch.horizon is not None
+        self.sampler = self.sampler.derived(partial(trial_sampler, batch.episodes, options))
+        assert isinstance(self.sampler.family, Trials)
+        return self.sampler.family.feedback
 
     def stream(self) -> Stream:
         """Return running environments that give segments of `batch.segment` steps."""

@@ -29,6 +29,7 @@ from metarl.nets.network import Layout, Network, columns_where
 from metarl.nets.observations import Space
 from metarl.nets.policies import Features, NetworkPolicy
 from metarl.nets.recurrent import GRU
+from metarl.nets.transformer import Transformer
 from metarl.sampling.episodes import EpisodeSampler
 
 Table = TypeVar("Table", bound=Options)
@@ -44,6 +45,7 @@ class Networks:
         space: Any = sampler.family.observation_space
         self.observation_space: Space = space[0] if settings.oracle else space
         """The environment's own, which an encoder reads. `observed` counts what is added too."""
+        self._observed = 0
         self._with_task = sum(observation_sizes(space))
         self.action_space = sampler.family.action_space
         self.seed, self.device = Seed(settings.seed), torch.device(settings.device)
@@ -78,15 +80,23 @@ class Networks:
 
     @property
     def observed(self) -> int:
-        """The columns of one of the sampler's observations."""
-        return sum(observation_sizes(self.sampler.family.observation_space))
+        """The columns that the policy reads: those of one of the sampler's observations.
+
+        A method that follows the observation with columns of its own, such as a belief, assigns
+        their total before it asks for the policy, the baseline or the normalisers.
+        """
+        return self._observed or sum(observation_sizes(self.sampler.family.observation_space))
+
+    @observed.setter
+    def observed(self, columns: int) -> None:
+        self._observed = columns
 
     @property
     def features(self) -> Features[int]:
         """How wide each of the policy's features is."""
         policy, encoder = self.policy, self.policy.encoder
         encoded = self.observed if encoder is None else encoder.outputs(self.observed)
-        return Features(encoded, policy.body.sizes[0], policy.body.sizes[-2])
+        return Features(encoded, policy.body.sizes[0], policy.hidden_width)
 
     def build_policy(
         self,
@@ -94,17 +104,22 @@ class Networks:
         bypass: bool = False,
         span: Callable[[], int] = int,
         stochastic: bool = True,
+        memory: Callable[[int], Memory | None] | None = None,
     ) -> NetworkPolicy:
         """Return a policy of the observation and of `extra_inputs` columns after it.
 
         With `bypass` the MLP reads the encoded observation beside the memory's output. `span`
-        gives a GRU's longest initial time scale.
+        gives a GRU's longest initial time scale. `memory` maps a number of inputs to a memory, or
+        to `None`, in place of the one that the settings describe.
         """
         options, encoder = self.settings.policy, self.encoder()
         inputs, own = self.observed + extra_inputs, self._with_task
         if encoder is not None:
             inputs, own = encoder.outputs(inputs), encoder.outputs(own)
-        cell = self._cell(inputs, span) if options.memory else None
+        if memory is not None:
+            cell = memory(inputs)
+        else:
+            cell = self.memory(inputs, span, fused=False) if options.memory else None
         passed = own if bypass and cell is not None else 0
         head = build_head(self.settings, self.sampler.family, stochastic)
         body = self.mlp(
@@ -112,10 +127,27 @@ class Networks:
         )
         return NetworkPolicy(body, head, cell, encoder, passed)
 
-    def mlp(self, inputs: int, hidden: Sequence[int], outputs: int) -> MLP:
-        """Return layers with the policy's activation."""
+    def memory(self, inputs: int, span: Callable[[], int] = int, fused: bool = True) -> Memory:
+        """Return a new memory of the kind `policy.cell` and the width `policy.memory`.
+
+        A `fused` GRU is quicker for first derivatives, and slower for second ones.
+        """
         options = self.settings.policy
-        return MLP((inputs, *hidden, outputs), options.activation, options.tuned)
+        name, units = options.cell, options.memory
+        if name == "gru":
+            return GRU(inputs, units, span(), fused and options.tuned)
+        if name == "transformer":
+            window = options.window or self.sampler.horizon
+            return Transformer(inputs, units, options.layers, options.heads, window)
+        make: Any = constructor(CELLS.get(name, name), "inputs, units")
+        return self.modules.memory(make, inputs, units)
+
+    def mlp(
+        self, inputs: int, hidden: Sequence[int], outputs: int, activation: str | None = None
+    ) -> MLP:
+        """Return layers, by default with the policy's activation."""
+        options = self.settings.policy
+        return MLP((inputs, *hidden, outputs), activation or options.activation, options.tuned)
 
     def network(self, inputs: int, hidden: Sequence[int], outputs: int) -> Network:
         """Return an MLP whose inputs begin with an observation, behind an encoder of its own."""
@@ -193,13 +225,6 @@ class Networks:
         if self.value is None:
             return members[:, :0]
         return torch.cat([self.value.network.init(self.rng) for _ in members]).to(self.device)
-
-    def _cell(self, inputs: int, span: Callable[[], int]) -> Memory:
-        name, units = self.settings.policy.cell, self.settings.policy.memory
-        if name == "gru":
-            return GRU(inputs, units, span())
-        make: Any = constructor(CELLS.get(name, name), "inputs, units")
-        return self.modules.memory(make, inputs, units)
 
     def _chosen(self, hook: str) -> Tensor | None:
         self.asked.add(hook)

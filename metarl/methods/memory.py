@@ -123,6 +123,15 @@ class Sizes:
             names += " batch.chunk" * (self.test_group > 1)
             yield Need(size * self.horizon, "an evaluation's steps", names)
 
+    def attention(self, length: int) -> Iterator[Need]:
+        """A transformer's cache for each row that acts, over sequences of `length` steps."""
+        s, policy = self.settings, self.settings.policy
+        if policy.cell == "transformer" and self.phase != "networks":
+            rows = s.batch.tasks if self.phase == "training" else self.test_group
+            names = "batch.tasks" if self.phase == "training" else "batch.chunk"
+            cache = 2 * policy.layers * (policy.window or length) * policy.memory
+            yield Need(2 * rows * cache, "the keys and values", f"policy.window {POLICY} {names}")
+
     def policy_gradient(self, fine_tunes: bool = True) -> Iterator[Need]:
         """The baseline, and the graph of an on-policy step in training or in adapting to a test."""
         s = self.settings

@@ -26,13 +26,15 @@ class Cell:
     nearest: tuple[str, str] | None = None
     experimental: bool = False
     """No paper stands behind the pair."""
+    fails: str = ""
+    """If it was measured not to learn with its defaults: what happens, and what to do instead."""
 
     @property
     def valid(self) -> bool:
         return self.label != "refused"
 
     def __str__(self) -> str:
-        return self.label + "*" * self.experimental
+        return self.label + "*" * self.experimental + "!" * bool(self.fails)
 
 
 class InnerOptimizer(Component):

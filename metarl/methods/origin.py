@@ -11,6 +11,7 @@ from metarl.run.folder import RunFolder
 NETWORK = (
     *("policy.hidden", "policy.activation", "policy.encoder", "policy.memory", "policy.cell"),
     *("policy.distribution", "policy.spread", "policy.action_scale", "encoder.", "oracle"),
+    *("policy.layers", "policy.heads", "policy.window"),
     *("preprocess.normalize_observations", "preprocess.observation_clip"),
 )
 """The settings that say what function a policy's weights stand for."""

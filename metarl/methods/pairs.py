@@ -10,7 +10,7 @@ def cell(inner: str, outer: str) -> Cell:
 
 
 def table() -> list[list[str]]:
-    """Return the table as rows of text, with its headers. A star marks an experimental pair.
+    """Return the table as rows of text, with its headers. `Cell` explains the marks.
 
     Optimizers whose cells are all alike share a row or a column.
     """

@@ -23,6 +23,9 @@ FOLDERS = (
     "gmps",
     "rl2",
     "pearl",
+    "varibad",
+    "recurrent",
+    "cavia",
 )
 GROUP = "metarl.methods"
 """The entry points of installed methods."""

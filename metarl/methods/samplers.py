@@ -28,11 +28,13 @@ class SamplerRecipe:
     settings: Settings
     replays: bool
     squashes: bool
+    next_states: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> "SamplerRecipe":
         found = parts(method_of(settings), settings)
-        return cls(settings, any(p.replays for p in found), any(p.squashes for p in found))
+        flags = ((part.replays, part.squashes, part.next_states) for part in found)
+        return cls(settings, *map(any, zip(*flags, strict=True)))
 
     def open(
         self, source: TaskSource, resources: ExitStack, beside: EpisodeSampler | None = None
@@ -62,9 +64,9 @@ class SamplerRecipe:
         whole_box = self.replays or s.policy.distribution == "beta"
         scale = None if whole_box else s.policy.action_scale or family.action_scale
         actions = ActionMap(family.action_space, scale=scale, squash=self.squashes)
-        masks = s.simulator.action_mask
+        masks, next_states = s.simulator.action_mask, self.replays or self.next_states
         return EpisodeSampler(
-            Driver(family, s.batch.horizon, actions, s.device, self.replays, masks)
+            Driver(family, s.batch.horizon, actions, s.device, next_states, masks)
         )
 
 

@@ -20,6 +20,7 @@ _NEW_IN_2 = (
     *("checkpoint.keep", "checkpoint.valid", "wandb.tags"),
     *("inner.damping", "inner.epsilon", "advantage.per_minibatch", "dnc.teachers"),
     *("baseline.target", "baseline.rule", "inner.std"),
+    *("policy.layers", "policy.heads", "policy.window"),
 )
 ADDED_IN_2: Layer = {
     **{name: x.default for name, x in options(Settings).items() if name.startswith(_NEW_IN_2)},

@@ -6,11 +6,11 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from metarl.nets.flat import Flat, tensors
-from metarl.nets.observations import Space, leaves
+from metarl.nets.flat import FlatObservation
+from metarl.nets.observations import Space
 
 
-class BiasTransformation(nn.Module):
+class BiasTransformation(FlatObservation):
     """Appends `size` parameters z to the observation, so that the first layer's bias is b + W z.
 
     The policy can express nothing new. But a gradient step now moves that bias by (1 + W W^T)
@@ -20,10 +20,9 @@ class BiasTransformation(nn.Module):
     """
 
     def __init__(self, observation_space: Space, size: PositiveInt = 4) -> None:
-        super().__init__()
-        self.parts = nn.ModuleList(map(Flat, leaves(observation_space)))
+        super().__init__(observation_space)
         self.bias = nn.Parameter(torch.zeros(size))
 
     def forward(self, observations: Any) -> Tensor:
-        flat = [part(x) for part, x in zip(self.parts, tensors(observations), strict=True)]
-        return torch.cat([*flat, self.bias.expand(flat[0].size(0), -1)], 1)
+        flat = super().forward(observations)
+        return torch.cat([flat, self.bias.expand(flat.size(0), -1)], 1)

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from metarl.nets.observations import Space
+from metarl.nets.observations import Space, leaves
 
 
 class Flat(nn.Module):
@@ -39,3 +39,15 @@ def tensors(values: Any) -> list[Tensor]:
         return [values]
     children = values.values() if isinstance(values, Mapping) else values
     return [tensor for child in children for tensor in tensors(child)]
+
+
+class FlatObservation(nn.Module):
+    """An encoder that gives what a policy without one reads: one row, with choices one-hot."""
+
+    def __init__(self, observation_space: Space) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(map(Flat, leaves(observation_space)))
+
+    def forward(self, observations: Any) -> Tensor:
+        pairs = zip(self.parts, tensors(observations), strict=True)
+        return torch.cat([part(values) for part, values in pairs], 1)

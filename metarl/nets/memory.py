@@ -24,6 +24,10 @@ class Memory(Protocol):
     def layout(self) -> Layout: ...
 
     @property
+    def inputs(self) -> int:
+        """How many columns it reads."""
+
+    @property
     def width(self) -> int:
         """Of the state."""
 
@@ -49,6 +53,14 @@ class Memory(Protocol):
         `state` is `[member, row, width]`, and is cleared wherever `starts` is true. With
         `following`, return instead the outputs that those inputs would give after each step.
         """
+
+
+def unroll_from_zero(memory: Memory, params: Params, inputs: Tensor) -> Tensor:
+    """Return the outputs along `[member, row, time, column]` inputs, from a blank state."""
+    state = inputs.new_zeros(()).expand(*inputs.shape[:2], memory.width)
+    return memory.unroll(
+        params, inputs, state, inputs.new_zeros(inputs.shape[:3], dtype=torch.bool)
+    )
 
 
 class Lstm(nn.Module):

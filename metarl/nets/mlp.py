@@ -66,6 +66,9 @@ class MLP:
             return tuned.call(self.sizes, self.activation, self.plain, params, inputs)
         return self.plain(params, inputs)
 
+    def activate(self, values: Tensor) -> Tensor:
+        return ACTIVATIONS[self.activation].function(values)
+
     def plain(self, params: Tensor, inputs: Tensor) -> Tensor:
         """The same function in ordinary torch operations, for any dtype and device."""
         layers = list(pairwise(self.sizes))

@@ -14,8 +14,8 @@ Layout = Mapping[str, tuple[int, ...]]
 """The name and shape of each parameter, in the order in which a row holds them."""
 
 
-class Network(Protocol):
-    """A feed-forward network."""
+class Parametrized(Protocol):
+    """Anything whose parameters a row can hold."""
 
     @property
     def size(self) -> int:
@@ -27,8 +27,29 @@ class Network(Protocol):
     def init(self, rng: np.random.Generator) -> Tensor:
         """Return the parameters of one member, `[size]`."""
 
+
+class Network(Parametrized, Protocol):
+    """A feed-forward network."""
+
     def __call__(self, params: Params, inputs: Tensor, /) -> Tensor:
         """Map `[member, ..., input]` to `[member, ..., output]`."""
+
+
+class NetworkGroup:
+    """Several networks, by name, whose parameters lie side by side in one row. `None` has none."""
+
+    def __init__(self, **parts: Parametrized | None) -> None:
+        self.parts = {name: part for name, part in parts.items() if part is not None}
+        self.size = sum(part.size for part in self.parts.values())
+        self.layout = nested({name: part.layout for name, part in self.parts.items()})
+
+    def init(self, rng: np.random.Generator) -> Tensor:
+        return torch.cat([part.init(rng) for part in self.parts.values()])
+
+    def split(self, params: Params) -> dict[str, Params]:
+        """Return each network's columns of `params`."""
+        sizes = [part.size for part in self.parts.values()]
+        return dict(zip(self.parts, params.split_with_sizes(sizes, 1), strict=True))
 
 
 def nested(layouts: Mapping[str, Layout]) -> Layout:

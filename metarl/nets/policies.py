@@ -12,10 +12,9 @@ from torch import Tensor
 from metarl.core.errors import RunError
 from metarl.core.protocols import Decision, Distribution, Params, members_for
 from metarl.core.rollouts import Rollouts
-from metarl.nets.activations import ACTIVATIONS
 from metarl.nets.encoder import Encoder
 from metarl.nets.heads import ILLEGAL_LOGIT, Head
-from metarl.nets.memory import Memory
+from metarl.nets.memory import Memory, unroll_from_zero
 from metarl.nets.mlp import MLP
 from metarl.nets.network import Layout, nested
 
@@ -67,6 +66,11 @@ class NetworkPolicy:
         parts = {"encoder": self.encoder, "memory": self.cell, "mlp": self.body, "head": self.head}
         return nested({name: part.layout for name, part in parts.items() if part is not None})
 
+    @property
+    def hidden_width(self) -> int:
+        """Of `features(...).hidden`."""
+        return self.body.sizes[-2]
+
     def init(self, rng: np.random.Generator, head_gain: float = 1.0) -> Params:
         """Return the parameters of one member."""
         first = [part.init(rng) for part in (self.encoder, self.cell) if part is not None]
@@ -82,8 +86,8 @@ class NetworkPolicy:
 
     def __call__(self, params: Params, rollouts: Rollouts) -> Distribution:
         own = self.split(params)
-        outputs = self.body(own.body, self._body_inputs(own, rollouts)[1])
-        return self._distribution(own, outputs, rollouts.illegal)
+        outputs = self.body(own.body, self.body_inputs(own, rollouts)[1])
+        return self.distribution(own, outputs, rollouts.illegal)
 
     def at(
         self, params: Params, observations: Tensor, illegal: Tensor | None = None
@@ -91,7 +95,17 @@ class NetworkPolicy:
         """Return a feed-forward policy's distributions at `[member, ..., column]` states."""
         own = self.split(params)
         outputs = self.body(own.body, self._encoded(own, observations))
-        return self._distribution(own, outputs, illegal)
+        return self.distribution(own, outputs, illegal)
+
+    def along(
+        self, params: Params, observations: Tensor, illegal: Tensor | None = None
+    ) -> Distribution:
+        """Return the distributions along `[member, row, time, column]`, from a blank memory."""
+        own = self.split(params)
+        inputs = self._encoded(own, observations)
+        if self.cell is not None:
+            inputs = self._with_bypass(unroll_from_zero(self.cell, own.cell, inputs), inputs)
+        return self.distribution(own, self.body(own.body, inputs), illegal)
 
     def step(
         self,
@@ -105,7 +119,7 @@ class NetworkPolicy:
         if self.cell is not None and state is not None:
             outputs, state = self.cell(own.cell, inputs, state)
             inputs = self._with_bypass(outputs, inputs)
-        return self._distribution(own, self.body(own.body, inputs), illegal), state
+        return self.distribution(own, self.body(own.body, inputs), illegal), state
 
     def unpack(self, packed: Tensor) -> Distribution:
         return self.head.unpack(packed)
@@ -117,24 +131,24 @@ class NetworkPolicy:
     def features(self, params: Params, rollouts: Rollouts, ahead: bool = False) -> Features[Tensor]:
         """Return the features at each step, or at each step's next state if `ahead`."""
         own = self.split(params)
-        encoded, inputs = self._body_inputs(own, rollouts, ahead)
+        encoded, inputs = self.body_inputs(own, rollouts, ahead)
         if len(self.body.sizes) == 2:
             return Features(encoded, inputs, inputs)
         trunk = replace(self.body, sizes=self.body.sizes[:-1])
         outputs = trunk(own.body[:, : trunk.size], inputs)
-        return Features(encoded, inputs, ACTIVATIONS[trunk.activation].function(outputs))
+        return Features(encoded, inputs, trunk.activate(outputs))
 
     def from_hidden(self, params: Params, hidden: Tensor, illegal: Tensor | None) -> Distribution:
         """Finish the forward pass that `features` began."""
         own, last_layer = self.split(params), replace(self.body, sizes=self.body.sizes[-2:])
-        return self._distribution(own, last_layer(own.body[:, -last_layer.size :], hidden), illegal)
+        return self.distribution(own, last_layer(own.body[:, -last_layer.size :], hidden), illegal)
 
     @cached_property
     def _sizes(self) -> list[int]:
         parts = (self.encoder, self.cell, self.body, self.head)
         return [0 if part is None else part.size for part in parts]
 
-    def _distribution(
+    def distribution(
         self, own: PolicyParams, outputs: Tensor, illegal: Tensor | None
     ) -> Distribution:
         return self.head(
@@ -147,7 +161,7 @@ class NetworkPolicy:
     def _with_bypass(self, outputs: Tensor, inputs: Tensor) -> Tensor:
         return torch.cat([outputs, inputs[..., : self.bypass]], -1) if self.bypass else outputs
 
-    def _body_inputs(
+    def body_inputs(
         self, own: PolicyParams, rollouts: Rollouts, ahead: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Return the encoder's output, and what the MLP reads."""

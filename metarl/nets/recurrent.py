@@ -1,5 +1,6 @@
 """A gated recurrent unit as a function of one flat row of parameters per member."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from metarl.core.protocols import Params
+from metarl.nets.gru_sequence import GruSequence
 from metarl.nets.network import Layout
 
 
@@ -22,6 +24,8 @@ class GRU:
     units: int
     span: int = 0
     """Start with units that remember for up to this many steps (Tallec and Ollivier 2018)."""
+    fused: bool = False
+    """Unroll as one node of the graph, which is quicker where only first derivatives are taken."""
 
     @property
     def width(self) -> int:
@@ -70,20 +74,38 @@ class GRU:
         following: Tensor | None = None,
     ) -> Tensor:
         w, b, u, c = self.unpack(params)
-        from_inputs = torch.baddbmm(b, inputs.flatten(1, 2), w).unflatten(1, inputs.shape[1:3])
-        states, clears = [], starts.any((0, 1)).tolist()
-        for t, from_input in enumerate(from_inputs.unbind(2)):
-            if clears[t]:
-                state = state * ~starts[:, :, t, None]
-            state = _advance(from_input, state, u, c)
-            states.append(state)
-        outputs = torch.stack(states, 2)
+        if self.fused:
+            by_time = inputs.transpose(1, 2)
+            from_inputs = torch.baddbmm(b, by_time.flatten(1, 2), w).unflatten(
+                1, by_time.shape[1:3]
+            )
+            arguments = from_inputs.transpose(0, 1), state, u, c, starts.movedim(2, 0)
+            outputs = GruSequence.apply(*arguments, _by_time).movedim(0, 2)  # type: ignore[no-untyped-call]
+        else:
+            from_inputs = torch.baddbmm(b, inputs.flatten(1, 2), w).unflatten(1, inputs.shape[1:3])
+            outputs = torch.stack(_states(from_inputs.unbind(2), state, u, c, starts), 2)
         return outputs if following is None else self(params, following, outputs)[0]
 
     def unpack(self, params: Params) -> list[Tensor]:
         gates = 3 * self.units
         parts = params.split([self.inputs * gates, gates, self.units * gates, gates], 1)
         return [part.unflatten(1, (-1, gates)) for part in parts]
+
+
+def _states(
+    from_inputs: Sequence[Tensor], state: Tensor, u: Tensor, c: Tensor, starts: Tensor
+) -> list[Tensor]:
+    states, clears = [], starts.any((0, 1)).tolist()
+    for t, from_input in enumerate(from_inputs):
+        if clears[t]:
+            state = state * ~starts[:, :, t, None]
+        state = _advance(from_input, state, u, c)
+        states.append(state)
+    return states
+
+
+def _by_time(from_inputs: Tensor, state: Tensor, u: Tensor, c: Tensor, starts: Tensor) -> Tensor:
+    return torch.stack(_states(from_inputs.unbind(0), state, u, c, starts.movedim(0, 2)))
 
 
 def _advance(from_input: Tensor, memory: Tensor, u: Tensor, c: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ def drawing(family: Family, takes: Takes, title: str) -> Figure:
             family.draw(axes, take.task, take.episodes)
         mean = np.mean([episode.rewards.sum() for episode in take.episodes])
         score = _staged(f"mean return {mean:.2f}", take, takes)
-        caption = f"{_name(family, number, take.task)}\n{score}"
+        caption = f"{task_name(family, number, take.task)}\n{score}"
         axes.set_title(caption, fontsize="medium", loc="left", parse_math=False)
     handles, labels = axes.get_legend_handles_labels()
     if handles:
@@ -75,7 +75,7 @@ def _still(family: Family, takes: Takes, title: str, time: int) -> Image.Image:
         shown = min(time, max(take.frames))
         so_far = take.episodes[0].rewards[:shown].sum()
         score = _staged(f"step {shown}, return {so_far:.1f}", take, takes)
-        image.paste(_line(_name(family, number, take.task), across - _GAP), (left, top + 2))
+        image.paste(_line(task_name(family, number, take.task), across - _GAP), (left, top + 2))
         image.paste(_line(score, across - _GAP), (left, top + 20))
         image.paste(Image.fromarray(take.frames[shown]), (left, top + _CAPTION))
     return image
@@ -106,7 +106,7 @@ def _staged(text: str, take: Take, takes: Takes) -> str:
     return f"Before: {text}" if len(takes[0]) > 1 else text.capitalize()
 
 
-def _name(family: Family, number: int, task: Task) -> str:
+def task_name(family: Family, number: int, task: Task) -> str:
     """Return a task's number, and its value if that is short."""
     if not family.has_tasks:
         return f"Episode {number}"

@@ -36,7 +36,8 @@ def render(
 ) -> Path:
     """Show the evaluation's first `tasks` before and after adaptation, and return the file.
 
-    It is a GIF if the family has frames, and otherwise a PNG of the family's drawings.
+    It is a GIF if the family has frames, and otherwise a PNG of the family's drawings, over
+    the method's beliefs if it has any.
     """
     folder = trained(Path(run)).at(checkpoint)
     settings = placed(on_family(changed(runnable(folder), {"eval.steps": steps}), family))
@@ -48,7 +49,7 @@ def render(
     source = sources.recall(settings.tasks, folder.path) if family is None else family
 
     from metarl.api.scoring import Test
-    from metarl.run import behaviour
+    from metarl.run import behaviour, beliefs
     from metarl.run.recording import record
 
     with opened(settings, source, Test(evaluation_seed)) as job:
@@ -63,12 +64,18 @@ def render(
         title = f"{job.title}, iteration {iteration}"
         if steps := evaluator.steps:
             title += f", {steps} adaptation step{'s' * (steps > 1)}"
-        takes = record(evaluator, method, shown, film)
         with replacing(path) as file:
             if film:
-                behaviour.write_video(played, takes, title, file)
+                behaviour.write_video(played, record(evaluator, method, shown, film), title, file)
             else:
-                behaviour.drawing(played, takes, title).savefig(file, format="png", dpi=130)
+                if beliefs.can_show(method, played):
+                    trials = beliefs.record(evaluator, method, shown)
+                    figure = beliefs.drawing(played, shown, trials, title)
+                else:
+                    figure = behaviour.drawing(
+                        played, record(evaluator, method, shown, film), title
+                    )
+                figure.savefig(file, format="png", dpi=130)
     log_media(folder.path, [path])
     return path
 

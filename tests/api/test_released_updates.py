@@ -18,6 +18,7 @@ CODE = """
 import hashlib, json, sys, torch, metarl, small_runs as small
 
 INNER_DNC = {"method": "dnc", "max_kl": 0.05}
+small.KINDS = {kind: small.KINDS[kind] for kind in small.RELEASED}
 rl2, gmps = small.KINDS["rl2"][1], small.KINDS["gmps"][1]
 small.KINDS |= {name: (name, small._EPISODES) for name in ("anil", "e-maml", "maml-npo", "vpg")}
 small.KINDS |= {name: (name, small._SEGMENTS) for name in ("trpo", "npo", "vpg-gae")}

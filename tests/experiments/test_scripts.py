@@ -21,7 +21,6 @@ DECLARATIONS = sorted(p.stem for p in SCRIPTS.glob("*.py") if "STUDIES = " in p.
 IN_EVERY_RUN = {
     "navigation": "methods",
     "cheetah": "direction-baselines",
-    "off_policy": "navigation",
 }
 """The study that `make test` runs, where that is not the script's first."""
 

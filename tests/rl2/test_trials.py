@@ -49,3 +49,19 @@ def test_episodes_start_differently_and_do_not_depend_on_other_tasks():
     alone = collect(Trials(tiny.Countdown(), 12, 100), [2], seeds[1:])
     assert set(alone.observations[..., 1].flatten().tolist()) == {-1, 1}
     np.testing.assert_allclose(both.observations[1:, :, :24], alone.observations, atol=1e-6)
+
+
+def test_the_observation_that_a_reset_hides_comes_with_the_feedback():
+    trials = Trials(tiny.Countdown(), 2, 100, reached=True)
+    step = trials.feedback.split(collect(trials, [2], Seed(0).split(1)).observations[0, 0])
+    assert step.observation[:, 0].tolist() == [0, 1, 0, 1]
+    assert step.reached[:, 0].tolist() == [0, 1, 2, 1]
+
+
+def test_with_time_limits_a_cut_trial_looks_as_if_it_went_on():
+    trials = Trials(tiny.Countdown(), 2, 3, time_limits=True)
+    sampler = EpisodeSampler(Driver(trials, for_replay=True))
+    rollouts = sampler.collect(tiny.actor(trials), [3, 5], Seed(0).split(2), 1)
+    assert rollouts.terminated[:, 0, -1].tolist() == [True, False]
+    ended = trials.feedback.split(rollouts.next_observations).ended[:, 0, :, 0]
+    assert ended.tolist() == [[0, 0, 1, 0, 0, 1], [0, 0, 1, 0, 0, 0]]

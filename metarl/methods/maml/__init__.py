@@ -1,6 +1,7 @@
 """MAML with any inner and outer optimizer, and the named methods that are such a pair."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from metarl.config.learning import Outer
@@ -60,6 +61,11 @@ class Maml(Method):
             yield "Learned rates need the exact meta-gradient. Use meta-sgd without first order."
         if s.inner.learn_lr and s.outer.kl_on == "initial" and outer.constrained:
             yield "The initial policy's KL does not limit learned rates. Use --outer.kl-on adapted."
+
+    def cautions(self, settings: Settings) -> Iterator[str]:
+        inner, outer = self.inner(settings), self.outer(settings)
+        if settings.inner.steps == 1 and (fails := inner.pair(outer).fails):
+            yield f"Inner {inner.name} under outer {outer.name} does not learn navigation: {fails}."
 
     def check_workers(self, settings: Settings) -> Iterator[str]:
         if settings.worker.update and not self.outer(settings).distributable:
@@ -205,7 +211,8 @@ class OuterReptile(OuterOptimizer):
 
     def pair(self, inner: InnerOptimizer) -> Cell:
         if inner.adapts:
-            return super().pair(inner)
+            fails = "with one step, Reptile is multi-task training. Use --inner.steps 3"
+            return replace(super().pair(inner), fails="" if inner.replays else fails)
         reason = "Reptile moves toward the adapted parameters, and nothing adapts them"
         return Cell("refused", reason, nearest=("vpg", self.name))
 

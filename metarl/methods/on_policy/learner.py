@@ -42,9 +42,8 @@ class BatchLearner(PolicyLearner):
     """The last returns seen, which stand in for an iteration in which no episode ends."""
 
     def learn(self, params: Params) -> Update:
-        actor = self.actor_of(params)
         with self.sampling():
-            raw, returns = self.collector.collect(actor, self.stream("sampling"))
+            raw, returns = self.collect_batch(params)
         self.recent = returns or self.recent
         metrics = {"return/step_0": statistics.fmean(self.recent)} if self.recent else {}
         metrics |= {"episodes": len(returns), "reward": raw.rewards.sum().item() / raw.steps}
@@ -66,6 +65,10 @@ class BatchLearner(PolicyLearner):
             if "loss/after" in fit.metrics:  # a user's rule need not report it
                 metrics["baseline/loss"] = fit.metrics["loss/after"]
         return Update(new_params, state, metrics | update.metrics)
+
+    def collect_batch(self, params: Params) -> tuple[Rollouts, list[float]]:
+        """Return the raw batch to learn from, and the returns of the episodes that ended in it."""
+        return self.collector.collect(self.actor_of(params), self.stream("sampling"))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {

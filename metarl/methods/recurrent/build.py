@@ -1,0 +1,97 @@
+"""From a kit to recurrent TD3 and SAC."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from metarl.algorithms.sac import SquashedActions
+from metarl.algorithms.td3 import DeterministicActions
+from metarl.methods.kit import Kit
+from metarl.methods.off_policy.options import OffPolicyOptions, ReplayOptions
+from metarl.methods.recurrent.learner import RecurrentLearner
+from metarl.methods.recurrent.networks import RecurrentCritics
+from metarl.methods.recurrent.options import RecurrentOptions
+from metarl.methods.recurrent.update import RecurrentAgent, RecurrentUpdate
+from metarl.nets.embedded import EmbeddedMemory
+from metarl.nets.network import Layout
+from metarl.sampling.episodes import EpisodeBatches
+from metarl.sampling.trial_replay import TrialReplay
+
+
+def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
+    feedback = kit.use_trials(time_limits=True)
+    shared, replay = kit.own(OffPolicyOptions), kit.own(ReplayOptions)
+
+    def memory(inputs: int) -> EmbeddedMemory:
+        parts = {
+            "state": (inputs - feedback.width, options.state_embedding),
+            "reward": (2, options.reward_embedding),
+            "action": (feedback.acted, options.action_embedding),
+        }
+        return EmbeddedMemory(parts, kit.memory)
+
+    policy = kit.policy = kit.build_policy(bypass=True, stochastic=soft, memory=memory)
+    own, choices = memory(kit.features.encoder), policy.head.choices
+    inputs = own.outputs + policy.bypass + (0 if choices else policy.head.columns)
+    head = kit.mlp(inputs, shared.critic_hidden, choices or 1)
+    critics = RecurrentCritics(kit.encoder(), own, head, policy.bypass)
+    kit.layouts["critic"] = critics.layout
+
+    actor, critic = kit.policy_params, critics.init(kit.rng).unsqueeze(0).to(kit.device)
+    rates, share = None, options.memory_rate
+    if share < 1:
+        rates = _rates(policy.layout, share).to(actor), _rates(critics.layout, share).to(actor)
+    update = RecurrentUpdate(
+        policy=policy,
+        critics=critics,
+        discount=kit.settings.advantage.discount,
+        tau=shared.tau,
+        actor_lr=kit.learning_rate("off_policy.actor_lr", shared.actor_lr),
+        critic_lr=kit.learning_rate("off_policy.critic_lr", shared.critic_lr),
+        actor_interval=shared.actor_interval,
+        target_interval=shared.target_interval,
+        rates=rates,
+        **(_soft(kit, shared, choices > 0) if soft else _deterministic(shared)),
+    )
+    log_alpha = actor.new_full((1,), math.log(shared.temperature) if soft else 0.0)
+    return RecurrentLearner(
+        **kit.learner_arguments(),
+        params=actor,
+        state=RecurrentAgent(actor, critic, actor, critic, log_alpha, 0, {}, {}, {})._asdict(),
+        update=update,
+        collector=EpisodeBatches(kit.sampler, kit.settings.batch.tasks, 1),
+        replay=TrialReplay(replay.capacity),
+        save_replay=replay.save,
+        warmup=replay.warmup,
+        updates=replay.updates,
+        batch=replay.batch,
+        window=options.window,
+    )
+
+
+def _soft(kit: Kit, options: OffPolicyOptions, discrete: bool) -> dict[str, Any]:
+    actions = {"actions": None if discrete else SquashedActions()}
+    if options.tune_temperature:
+        return actions | {"target_entropy": options.target_entropy}
+    weight = kit.entropy_weight("off_policy.temperature", options.temperature)
+    return actions | {"temperature": weight}
+
+
+def _deterministic(options: OffPolicyOptions) -> dict[str, Any]:
+    clip = options.target_noise_clip if options.target_noise else 0.0
+    return {
+        "actions": DeterministicActions(options.exploration_std, False, options.target_noise, clip),
+        "first_critic": options.actor_follows == "first",
+    }
+
+
+def _rates(layout: Layout, share: float) -> Tensor:
+    """Return `[size]`: `share` for the memory's parameters, and 1 for the rest."""
+    return torch.cat(
+        [
+            torch.full((math.prod(shape),), share if name.startswith("memory.") else 1.0)
+            for name, shape in layout.items()
+        ]
+    )

@@ -1,0 +1,65 @@
+"""The replay of whole trials."""
+
+import numpy as np
+import torch
+
+import frozen
+from metarl.sampling.trial_replay import TrialReplay
+
+CPU = torch.device("cpu")
+
+
+def trials(*lengths, first=0, **more):
+    """Each observation and reward is 100 times its trial's number, plus its time."""
+    plain = frozen.episodes([[n] for n in lengths])
+    numbers = 100.0 * (first + torch.arange(len(lengths))).view(-1, 1, 1) + plain.time
+    seen = {"observations": numbers[..., None], "next_observations": numbers[..., None] + 1}
+    made = plain.replace(rewards=numbers, terminated=plain.last, **seen, **more)
+    return frozen.cast(made, torch.float32)
+
+
+def test_sequences_are_whole_trials_with_their_last_observation():
+    replay = TrialReplay(100)
+    replay.add(trials(2, 4))
+    batch = replay.sample(20, frozen.rng(), CPU)
+    assert {*map(tuple, batch.observations[0, ..., 0].tolist())} == {
+        (0, 1, 2, 0, 0),
+        (100, 101, 102, 103, 104),
+    }
+    assert batch.rewards.equal(batch.observations[:, :, :-1, 0] * batch.mask)
+    assert batch.terminated.sum(2).eq(1).all()
+    assert (batch.terminated.argmax(2) + 1).equal(batch.mask.sum(2))
+    assert batch.illegal is None
+
+
+def test_windows_stay_inside_a_trial_and_cover_its_ends():
+    replay = TrialReplay(100)
+    replay.add(trials(40, 3))
+    batch = replay.sample(8000, frozen.rng(), CPU, window=8)
+    long = batch.rewards[0, :, 0] < 100
+    assert batch.mask[0, long].all()
+    assert batch.mask[0, ~long].sum(1).eq(3).all()
+    assert batch.observations[0, long, :, 0].diff().eq(1).all()
+    drawn = np.bincount(batch.rewards[0, long].long().flatten())
+    assert len(drawn) == 40
+    assert drawn.min() > 0.4 * drawn[20]
+
+
+def test_the_oldest_trials_go_and_a_saved_replay_draws_the_same():
+    replay, copy = TrialReplay(7), TrialReplay(7)
+    replay.add(trials(3, 3))
+    replay.add(trials(4, first=2))
+    copy.load_state_dict(replay.state_dict())
+    own, same = (x.sample(30, frozen.rng(), CPU).rewards for x in (replay, copy))
+    assert (len(replay), len(copy), set(own[0, :, 0].tolist())) == (7, 7, {100, 200})
+    assert own.equal(same)
+
+
+def test_a_mask_may_come_with_only_some_batches():
+    replay = TrialReplay(100)
+    replay.add(trials(2))
+    replay.add(trials(2, first=1, illegal=torch.tensor([True, False]).expand(1, 1, 2, 2)))
+    replay.add(trials(2, first=2))
+    batch = replay.sample(30, frozen.rng(), CPU)
+    assert batch.illegal[0, :, 0, 0].equal(batch.rewards[0, :, 0] == 100)
+    assert not batch.illegal[0, :, 2].any()
