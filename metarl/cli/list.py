@@ -39,7 +39,8 @@ def run(argv: Sequence[str]) -> None:
         [(name, line, ", ".join(family_arguments(name))) for name, line in families.items()],
     )
     _show(
-        "Pairs for `metarl train maml TASKS --inner X --outer Y` (* experimental, ! does not learn)",
+        "Pairs for `metarl train maml TASKS --inner X --outer Y` "
+        "(* experimental, ! does not learn navigation)",
         pairs.table(),
     )
 

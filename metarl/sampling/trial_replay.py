@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from metarl.core.rollouts import Rollouts
+from metarl.core.tasks import Indices
 
 
 class Sequences(NamedTuple):
@@ -33,7 +34,9 @@ class TrialReplay:
         self.capacity, self.steps = capacity, 0
         self._trials: deque[Tensor] = deque()
         """Each `[step + 1, column]`, with the fields of `Sequences` side by side."""
+        self._returns: deque[float] = deque()
         self._widths: list[int] = []
+        self._best: Indices | None = None
 
     def __len__(self) -> int:
         """The number of steps that it holds."""
@@ -59,14 +62,23 @@ class TrialReplay:
             self._append(row[: steps + 1].clone())
 
     def sample(
-        self, count: int, rng: np.random.Generator, device: torch.device, window: int = 0
+        self,
+        count: int,
+        rng: np.random.Generator,
+        device: torch.device,
+        window: int = 0,
+        best: float = 0.0,
     ) -> Sequences:
         """Draw trials with replacement, or from each a run of `window` steps if that is not 0.
 
         A run that would overhang its trial by up to half is moved inside, so that the first and
-        the last steps are drawn at least half as often as the others.
+        the last steps are drawn at least half as often as the others. The share `best` of the draws
+        is among the trials whose return is at least the replay's mean.
         """
-        drawn = [self._trials[index] for index in rng.integers(len(self._trials), size=count)]
+        indices = rng.integers(len(self._trials), size=count)
+        if chosen := round(best * count):
+            indices[:chosen] = rng.choice(self._above_average(), chosen)
+        drawn = [self._trials[index] for index in indices.tolist()]
         if window:
             steps = np.array([len(trial) - 1 for trial in drawn])
             firsts = (rng.integers(steps) - window // 2).clip(0, np.maximum(steps - window, 0))
@@ -82,12 +94,21 @@ class TrialReplay:
         return {"rows": rows, "lengths": [*map(len, self._trials)], "widths": self._widths}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._trials, self.steps, self._widths = deque(), 0, list(state["widths"])
+        self._trials, self._returns, self.steps = deque(), deque(), 0
+        self._widths = list(state["widths"])
         for trial in state["rows"].split_with_sizes(state["lengths"]):
             self._append(trial.clone())
 
     def _append(self, trial: Tensor) -> None:
         self._trials.append(trial)
-        self.steps += len(trial) - 1
+        self._returns.append(trial[:, sum(self._widths[:2])].sum().item())
+        self.steps, self._best = self.steps + len(trial) - 1, None
         while self.steps > self.capacity and len(self._trials) > 1:
             self.steps -= len(self._trials.popleft()) - 1
+            self._returns.popleft()
+
+    def _above_average(self) -> Indices:
+        if self._best is None:
+            returns = np.array(self._returns)
+            self._best = np.flatnonzero(returns >= min(returns.mean(), returns.max()))
+        return self._best

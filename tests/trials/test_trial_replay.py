@@ -63,3 +63,12 @@ def test_a_mask_may_come_with_only_some_batches():
     batch = replay.sample(30, frozen.rng(), CPU)
     assert batch.illegal[0, :, 0, 0].equal(batch.rewards[0, :, 0] == 100)
     assert not batch.illegal[0, :, 2].any()
+
+
+def test_a_share_of_the_draws_can_be_kept_for_the_trials_above_average():
+    replay = TrialReplay(8)
+    replay.add(trials(2, first=9))  # it goes, and must not raise the average
+    replay.sample(4, frozen.rng(), CPU, best=0.5)
+    replay.add(trials(2, 2, 2, 2))
+    firsts = replay.sample(200, frozen.rng(), CPU, best=0.75).rewards[0, :, 0].tolist()
+    assert (set(firsts[:150]), set(firsts[150:])) == ({200, 300}, {0, 100, 200, 300})

@@ -68,6 +68,7 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
         updates=replay.updates,
         batch=replay.batch,
         window=options.window,
+        best_share=options.best_share,
     )
 
 

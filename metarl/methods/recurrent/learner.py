@@ -23,6 +23,7 @@ class RecurrentLearner(TrialLearner):
     updates: int
     batch: int
     window: int
+    best_share: float
 
     def learn(self, params: Params) -> Update:
         agent = RecurrentAgent(**self.state)
@@ -37,7 +38,7 @@ class RecurrentLearner(TrialLearner):
 
         rng, preprocess = self.stream("update").rng(), self.preprocess
         for _ in range(self.updates):
-            raw = self.replay.sample(self.batch, rng, params.device, self.window)
+            raw = self.replay.sample(self.batch, rng, params.device, self.window, self.best_share)
             batch = raw._replace(
                 observations=preprocess.normalize(raw.observations),
                 rewards=preprocess.scale(raw.rewards),

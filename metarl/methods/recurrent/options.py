@@ -1,6 +1,6 @@
 """The settings of recurrent TD3 and SAC."""
 
-from metarl.config.section import Count, CountOrZero, Fraction
+from metarl.config.section import Count, CountOrZero, Fraction, Unit
 from metarl.methods.component import Options
 
 
@@ -9,6 +9,9 @@ class RecurrentOptions(Options):
 
     window: CountOrZero = 0
     """Steps of each sequence, which starts from a blank memory; 0 for whole trials."""
+    best_share: Unit = 0.0
+    """Share of each batch that is drawn from the trials with a return above the replay's mean. It
+    helps where few trials earn anything, and makes the critics optimistic about luck."""
     state_embedding: Count = 32
     """Width of the layer between the observation and each memory."""
     action_embedding: CountOrZero = 8
