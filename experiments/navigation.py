@@ -41,6 +41,7 @@ STUDIES = {
         [Arm("small-batch", "maml-small-batch", "navigation", {"eval.every": 1, **ONE_STEP})],
         checkpoints=[25_000, 50_000, 75_000, 100_000, 125_000],
     ),
+    "recurrent": Study([Arm("recurrent-sac", "recurrent-sac", "navigation")]),
     "curvature": Study(
         [
             Arm("sampled", "maml-trpo", "navigation", TEST),

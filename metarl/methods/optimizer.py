@@ -1,7 +1,7 @@
 """What `--inner` and `--outer` choose. No torch is imported here."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from metarl.config.learning import Outer
@@ -26,15 +26,15 @@ class Cell:
     nearest: tuple[str, str] | None = None
     experimental: bool = False
     """No paper stands behind the pair."""
-    fails: str = ""
-    """If it was measured not to learn with its defaults: what happens, and what to do instead."""
+    poor: bool = False
+    """With one inner step and its presets, it learns navigation badly or not at all."""
 
     @property
     def valid(self) -> bool:
         return self.label != "refused"
 
     def __str__(self) -> str:
-        return self.label + "*" * self.experimental + "!" * bool(self.fails)
+        return self.label + "*" * self.experimental + "!" * self.poor
 
 
 class InnerOptimizer(Component):
@@ -47,6 +47,8 @@ class InnerOptimizer(Component):
     """The outer gradient can pass through its step, and does so by default."""
     exact_on_request: ClassVar[bool] = False
     """It is first-order by default, but differentiable without `inner.first_order`."""
+    poor_under: ClassVar[Collection[str]] = ()
+    """The outer optimizers under which it was measured to be `Cell.poor`."""
 
     def adaptation(self, kit: "Kit", reuse: Reuse) -> "Adaptation":
         """Return the inner update. It should move only `kit.adapted_columns()`."""
@@ -58,6 +60,11 @@ class InnerOptimizer(Component):
 
     def pair(self, outer: "OuterOptimizer") -> Cell:
         return outer.pair(self)
+
+    def cell(self, outer: "OuterOptimizer") -> Cell:
+        """Return `pair`, with the mark of what was measured."""
+        found = self.pair(outer)
+        return replace(found, poor=True) if outer.name in self.poor_under else found
 
     def check(self, settings: Settings) -> Iterator[str]:
         if self.adapts and not self.differentiable:

@@ -6,7 +6,7 @@ from metarl.methods.registry import INNER, OUTER
 
 def cell(inner: str, outer: str) -> Cell:
     """Say how `outer` learns through `inner` by default, or why it cannot."""
-    return INNER[inner]().pair(OUTER[outer]())
+    return INNER[inner]().cell(OUTER[outer]())
 
 
 def table() -> list[list[str]]:

@@ -1,7 +1,6 @@
 """MAML with any inner and outer optimizer, and the named methods that are such a pair."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from metarl.config.learning import Outer
@@ -64,8 +63,11 @@ class Maml(Method):
 
     def cautions(self, settings: Settings) -> Iterator[str]:
         inner, outer = self.inner(settings), self.outer(settings)
-        if settings.inner.steps == 1 and (fails := inner.pair(outer).fails):
-            yield f"Inner {inner.name} under outer {outer.name} does not learn navigation: {fails}."
+        if settings.inner.steps == 1 and inner.cell(outer).poor:
+            yield (
+                f"Inner {inner.name} under outer {outer.name} learns navigation badly or not at "
+                "all, with one inner step and its presets. `metarl list` marks such pairs with !."
+            )
 
     def check_workers(self, settings: Settings) -> Iterator[str]:
         if settings.worker.update and not self.outer(settings).distributable:
@@ -211,8 +213,7 @@ class OuterReptile(OuterOptimizer):
 
     def pair(self, inner: InnerOptimizer) -> Cell:
         if inner.adapts:
-            fails = "with one step, Reptile is multi-task training. Use --inner.steps 3"
-            return replace(super().pair(inner), fails="" if inner.replays else fails)
+            return super().pair(inner)
         reason = "Reptile moves toward the adapted parameters, and nothing adapts them"
         return Cell("refused", reason, nearest=("vpg", self.name))
 
