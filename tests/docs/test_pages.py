@@ -24,7 +24,7 @@ SMALL = {
     "name",
     [
         "README.md",
-        *(f"docs/{n}.md" for n in ("algorithms", "off-policy", "guided", "pearl", "rl2")),
+        *(f"docs/{n}.md" for n in ("algorithms", "off-policy", "guided", "pearl", "memory")),
     ],
 )
 def test_the_examples_run(page, tiny_settings, name):

@@ -31,6 +31,8 @@ ALGORITHMS = {
     "gmps": {"outer.epochs": 1, "gmps.expert_options": ["iterations=1", "batch.segment=8"]},
     "rl2": {"checkpoint.validate_every": 1},
     "pearl": REPLAY,
+    "varibad": {"method": {"state_decoder": True, "updates": 1}},
+    "recurrent-sac": REPLAY | {"replay.warmup": 4},
 }
 
 

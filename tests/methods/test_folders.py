@@ -35,8 +35,9 @@ def slow(*values):
 @pytest.mark.parametrize(
     ("folders", "method"),
     [
-        (["off_policy", "pearl", "dnc", "gmps", "rl2"], "sac"),
-        *(slow([name], name) for name in ("pearl", "dnc", "gmps", "rl2")),
+        (["off_policy", "pearl", "dnc", "gmps", "rl2", "recurrent"], "sac"),
+        *(slow([name], name) for name in ("pearl", "dnc", "gmps", "rl2", "varibad", "cavia")),
+        slow(["recurrent"], "recurrent-sac"),
     ],
 )
 def test_a_method_goes_with_its_folder_and_its_line(folders, method, tmp_path):

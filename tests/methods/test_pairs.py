@@ -8,6 +8,7 @@ import pytest
 import tiny
 from metarl import UsageError
 from metarl.methods.pairs import cell
+from metarl.methods.resolve import resolve
 from tiny import INNER_METHODS, OUTER_METHODS
 
 CELLS = {pair: cell(*pair) for pair in itertools.product(INNER_METHODS, OUTER_METHODS)}
@@ -50,3 +51,19 @@ def test_first_order_changes_exactly_the_pairs_labelled_exact(inner, outer):
     assert default.metrics[0]["kl/before"] == pytest.approx(0, abs=1e-6)
     same = default.learner.params.equal(shifted.learner.params)
     assert same == (CELLS[inner, outer].label == "first-order")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "chosen", "warns"),
+    [
+        ("maml", {"inner": "vpg", "outer": "reptile"}, True),
+        ("maml", {"inner": "ppo-penalty", "outer": "ddpg"}, True),
+        ("maml", {"inner": "ppo-penalty", "outer": "td3"}, False),
+        ("maml", {"inner": "td3", "outer": "reptile"}, False),
+        ("reptile", {}, False),  # it takes three inner steps
+    ],
+)
+def test_a_pair_that_does_not_learn_is_marked_and_warns(algorithm, chosen, warns, caplog):
+    tiny.start(resolve(algorithm, "navigation", overrides=chosen), "navigation")
+    assert ("learns navigation badly" in caplog.text) == warns
+    assert not chosen or str(CELLS[*chosen.values()]).endswith("!") == warns

@@ -1,9 +1,9 @@
 """The on-policy inner optimizers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from metarl.config.learning import Inner
 from metarl.config.options import Layer
@@ -31,6 +31,8 @@ class OnPolicyInner(InnerOptimizer):
     """Its objective is PPO's clipped surrogate."""
     penalizes = False
     """Its objective has a KL penalty."""
+    # With one inner step, Reptile is multi-task training.
+    poor_under: ClassVar[Collection[str]] = ("reptile",)
 
     def objective(self, options: Inner) -> "Objective":
         from metarl.losses import surrogates
@@ -105,6 +107,7 @@ class NoInner(GradientInner):
     """The multi-task baseline. At test time it is fine-tuned by the policy gradient."""
 
     name, adapts = "none", False
+    poor_under = ()
     defaults = {"inner.steps": 0}
 
     def check(self, settings: Settings) -> Iterator[str]:
@@ -130,6 +133,7 @@ class InnerPpo(SmallBatchPresets, GradientInner):
 
 class InnerPpoPenalty(SmallBatchPresets, GradientInner):
     name, penalizes = "ppo-penalty", True
+    poor_under = ("reptile", "npo", "ddpg")
     # Plain gradient steps diverge once rate x penalty x the KL's curvature passes 2. Through
     # several unclipped epochs, the `maml` estimator is too erratic for an Adam outer step.
     defaults = {"inner": {"lr": 0.05, "epochs": 3, "kl_penalty": 0.1, "estimator": "lvc"}}
@@ -137,7 +141,7 @@ class InnerPpoPenalty(SmallBatchPresets, GradientInner):
 
 
 class InnerTrpo(SmallBatchPresets, ExactStepInner):
-    name = "trpo"
+    name, poor_under = "trpo", ("reptile", "td3", "top")
     # One step has to reach the task, so its region is far wider than a base algorithm's. Strong
     # damping keeps so long a step from fitting the noise of a few episodes.
     defaults = {"inner": {"max_kl": 0.5, "damping": 1.0}}
@@ -157,6 +161,7 @@ class InnerTrpo(SmallBatchPresets, ExactStepInner):
 
 class InnerNpo(SmallBatchPresets, ExactStepInner):
     name, differentiable, exact_on_request = "npo", False, True
+    poor_under = ("reptile", "ddpg", "td3", "top")
     # The exact step solves a minimisation to convergence, which takes many times as long.
     defaults = {"inner": {"max_kl": 0.05, "first_order": True}}
     presets = shipped(__file__, "inner-npo")
