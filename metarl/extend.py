@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from metarl.algorithms.sac import SquashedActions
     from metarl.algorithms.td3 import DeterministicActions
     from metarl.algorithms.values import ValueFunction
+    from metarl.algorithms.weights import Trained
     from metarl.config.section import Count, CountOrZero, Fraction, NonNegative, Positive, Unit
     from metarl.core.errors import RunError, UsageError
     from metarl.core.masked import masked_mean, masked_sum
@@ -70,6 +71,7 @@ _HOMES = {
     "algorithms.sac": "SquashedActions",
     "algorithms.td3": "DeterministicActions",
     "algorithms.values": "ValueFunction",
+    "algorithms.weights": "Trained",
     "config.section": "Count CountOrZero Fraction NonNegative Positive Unit",
     "core.errors": "RunError UsageError",
     "core.masked": "masked_mean masked_sum",
@@ -175,6 +177,7 @@ __all__ = [
     "SquashedActions",
     "Step",
     "StepState",
+    "Trained",
     "Transitions",
     "TrialLearner",
     "TrialMethod",

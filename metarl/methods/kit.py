@@ -251,8 +251,9 @@ class Kit(Networks):
         objective = extended(
             objective or optimizer.objective(chosen), partial(with_entropy, weight=entropy)
         )
+        shared: dict[str, Any] = {"policy": self.policy}
         with unwatched():  # here it only says which ratios the log counts as clipped
-            shared: dict[str, Any] = {"policy": self.policy, "clip": chosen.clip}
+            shared["clip"] = chosen.clip
         auxiliary = self._auxiliary() if optimizer.uses_objective and options is None else ()
         if joint:
             shared |= {"value": self.value, "coefficient": self.settings.baseline.coefficient}

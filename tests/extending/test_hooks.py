@@ -70,7 +70,8 @@ def trained_by(learner):
 
 @pytest.mark.parametrize("inner", [name for name in registry.INNER if name not in OFF_POLICY])
 def test_each_inner_optimizer_moves_exactly_what_adapts(inner):
-    learner = built(having(extend.Maml, adapts=chosen), {"inner": inner} | SMALL.get(inner, {}))
+    settings = {"inner": inner, "inner.std": None} | SMALL.get(inner, {})
+    learner = built(having(extend.Maml, adapts=chosen), settings)
     assert adapted_by(learner) == {"mlp.0.bias", "mlp.1.weight"}
     assert trained_by(learner) == set(learner.policy.layout)
 

@@ -64,3 +64,9 @@ def test_its_baseline_reads_each_trial_in_order():
         learner.params, trials.replace(returns=before), value.own(learner.params)
     )
     assert fit.evaluate(value.own(learner.params)).loss < 1e-12
+
+
+def test_plain_rl2_s_network_settings_are_not_called_idle(caplog):
+    chosen = {"policy": {"hidden": [7], "memory": 5, "std": 0.5}, "baseline.kind": "linear"}
+    tiny.start(resolve("rl2-plain", "navigation", overrides=chosen), "navigation")
+    assert "no effect" not in caplog.text

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
@@ -14,6 +15,7 @@ from metarl.core.schedule import Schedule
 from metarl.core.seeds import Seed
 from metarl.methods.samplers import build_sampler
 from metarl.methods.varibad.elbo import kl
+from metarl.run.checkpoint import Checkpoint
 from metarl_envs.grid import Gridworld
 
 SMALL = {
@@ -173,3 +175,32 @@ def test_what_cannot_work_is_refused(tmp_path, options, message):
     with pytest.raises(metarl.UsageError, match=message):
         metarl.train("varibad", "navigation", out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_init_takes_the_belief_over_or_refuses(tmp_path):
+    def train(name, **more):
+        small = {"batch.tasks": 2, "eval.final": False, "progress": False}
+        return metarl.train("varibad", "gridworld", out=tmp_path / name, **small | more)
+
+    def vae(run):
+        return Checkpoint.load(run.path / "checkpoint.pt").learner["step"]["vae"]
+
+    first = train("first", iterations=1)
+    assert vae(train("same", iterations=0, init=str(first.path), seed=1)).equal(vae(first))
+    with pytest.raises(metarl.UsageError, match="its own belief"):
+        train("other", iterations=0, init=str(first.path), method={"state_decoder": True})
+    assert not (tmp_path / "other").exists()
+
+
+def test_beliefs_end_with_the_first_episode_where_others_are_longer():
+    class Ending(Near):
+        def step(self, actions, active):
+            outcome = super().step(actions, active)
+            return outcome._replace(terminated=np.arange(active.shape[1])[None] == 0 * active)
+
+    trial = tiny.Trial("varibad", Ending, SMALL, TABLE)
+    method, sampler = trial.learner.few_shot(Schedule()), build_sampler(trial.settings, Ending())
+    state = method.start(range(1))
+    episodes = sampler.collect(method.actor(state), [(0, 1)], Seed(0).split(1), 2)
+    assert episodes.mask.sum(2).tolist() == [[1, 4]]
+    assert method.beliefs(state, episodes).shape == (1, 2, 25)

@@ -66,12 +66,12 @@ class ReplayOptions(Options):
     capacity: Count = 1_000_000
     """Transitions kept, for each task where tasks have their own."""
     batch: Count = 256
-    """Transitions per update."""
+    """Transitions per update, or sequences for the recurrent methods."""
     warmup: CountOrZero = 5000
-    """Steps of uniformly random actions before the first update. Base algorithms only."""
+    """Steps of random actions before the first update. Base and recurrent algorithms only."""
     updates_per_step: Positive = 1.0
     """Updates per environment step. Base algorithms only."""
     updates: Count = 50
-    """Updates per adaptation step, or per iteration as the outer method."""
+    """Updates per adaptation step, or per iteration as the outer or a recurrent method."""
     save: bool = True
     """Keep it in checkpoints. Without it a resumed run refills it, and so differs."""

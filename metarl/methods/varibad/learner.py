@@ -7,7 +7,8 @@ from typing import SupportsFloat
 import torch
 from torch import Tensor
 
-from metarl.core.errors import RunError
+from metarl.algorithms.weights import Trained
+from metarl.core.errors import RunError, UsageError
 from metarl.core.problem import Update
 from metarl.core.protocols import Params
 from metarl.core.rollouts import Rollouts
@@ -71,6 +72,14 @@ class VaribadLearner(TrialLearner, BatchLearner):
             return plain
         return WithBeliefs(**vars(plain), vae=self.vae, params=self.state["vae"])
 
+    def start_from(self, trained: Trained) -> None:
+        if not trained.same_networks:
+            raise UsageError(
+                "For init: the trained policy only understands its own belief, whose networks "
+                "these settings and tasks change. Give this run the same --method options."
+            )
+        super().start_from(trained)
+
     def replays(self) -> Mapping[str, TrialReplay]:
         return {"replay": self.replay}
 
@@ -92,8 +101,8 @@ class WithBeliefs(MemoryAdaptation):
         first, actor = rollouts.episodes(torch.arange(1, device=state.device)), self.actor(state)
         assert first.next_observations is not None
         seen = torch.cat([first.observations[:, :, :1], first.next_observations], 2).unbind(2)
-        found = []
-        for observations, memory in zip(seen, [state, *self.states(state, first)], strict=True):
+        found, states = [], [state, *self.states(state, first)]
+        for observations, memory in zip(seen[: len(states)], states, strict=True):
             hidden, _, feedback = actor.split(memory)
             found.append(self.network.belief(torch.cat([observations, feedback], -1), hidden)[0])
         beliefs = torch.cat(found, 1)
