@@ -47,7 +47,7 @@ _MEMORY = {"policy.memory": 4, "method.state_embedding": 3}
 _BELIEF = {"method.updates": 2, "method.trials": 2, "method.decoder_hidden": [4]}
 _TRIALS = _EPISODES | _ADAM | _MEMORY | _BELIEF | {"baseline.hidden": [4]}
 KINDS |= {
-    "varibad": ("varibad", _TRIALS | {"method.state_decoder": True}),
+    "varibad": ("varibad", _TRIALS | {"method.state_decoder": True, "method.capacity": 50}),
     "recurrent-sac": ("recurrent-sac", _UPDATES | _MEMORY | {"replay.warmup": 4}),
 }
 

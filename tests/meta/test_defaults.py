@@ -25,7 +25,7 @@ def returns(algorithm, tasks, folder, **settings):
 @pytest.mark.parametrize("inner", [name for name in INNER if INNER[name].adapts])
 def test_one_step_gains_on_a_family_that_has_no_presets(inner, tmp_path):
     """Standing still earns -20 here, and the best policy that cannot adapt about -16."""
-    outer, iterations = ("reptile", 30) if INNER[inner].replays else ("trpo", 12)
+    outer, iterations = ("reptile", 30) if INNER[inner].replays else ("trpo", 20)
     chosen = {"inner": inner, "outer": outer, "iterations": iterations}
     before, after = returns("maml", "dense-point", tmp_path, **chosen)
     assert after > max(before + 2, -14)

@@ -34,7 +34,7 @@ CASES = {
     "discrete-sac": ("recurrent-sac", "gridworld", REPLAY),
     "hyper": ("hyper-rl2", "semi-circle", MEMORY),
     "transformer": ("rl2", "semi-circle", MEMORY | ATTENTION),
-    "plain": ("rl2-plain", "gridworld", MEMORY),
+    "plain": ("rl2-plain", "gridworld", MEMORY | {"outer.damping": 0.1}),
     "cavia": ("cavia", "dark-room", {}),
 }
 

@@ -1,6 +1,5 @@
 """DDPG, TD3, SAC and TOP: alone, and as inner and outer optimizers."""
 
-from metarl.methods.component import shipped
 from metarl.methods.declaration import Declaration
 from metarl.methods.off_policy.options import OffPolicyOptions, ReplayOptions
 from metarl.methods.off_policy.parts import DdpgParts, SacParts, Td3Parts, TopParts
@@ -48,7 +47,7 @@ class InnerDdpg(DdpgParts, OffPolicyInner):
 
 
 class InnerTd3(Td3Parts, OffPolicyInner):
-    presets = shipped(__file__, "inner-delayed")
+    defaults = {"off_policy.actor_lr": 1e-3}  # its actor moves at every second update only
 
 
 class InnerSac(SacParts, OffPolicyInner):
@@ -56,7 +55,7 @@ class InnerSac(SacParts, OffPolicyInner):
 
 
 class InnerTop(TopParts, OffPolicyInner):
-    presets = InnerTd3.presets
+    defaults = InnerTd3.defaults
 
 
 _ALL = (DdpgParts, Td3Parts, SacParts, TopParts)
