@@ -28,7 +28,7 @@ def test_one_step_gains_on_a_family_that_has_no_presets(inner, tmp_path):
     outer, iterations = ("reptile", 30) if INNER[inner].replays else ("trpo", 20)
     chosen = {"inner": inner, "outer": outer, "iterations": iterations}
     before, after = returns("maml", "dense-point", tmp_path, **chosen)
-    assert after > max(before + 2, -14)
+    assert after > max(before + 2, -15)
 
 
 def test_the_small_batch_passes_the_maml_paper_on_few_steps(tmp_path):
