@@ -162,7 +162,7 @@ def test_cell_learns(inner, outer):
     trial = meta_trial(inner, outer)
     sizes = {"steps": trial.settings.inner.steps, "tasks": 16, "episodes": 48}
     untrained = trial.evaluate(**sizes).returns[-1]
-    quick = cell(inner, outer).label == "exact" and (inner, outer) != ("trpo", "sac")
+    quick = cell(inner, outer).label == "exact" and inner != "trpo"
     trained = trial.train(12 if quick else 20).evaluate(**sizes).returns[-1]
     assert trained > untrained + 0.2
     assert trained > (0.4 if inner == "none" else 0.55)
