@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from metarl.nets.flat import FlatObservation
     from metarl.nets.memory import Memory, unroll_from_zero
     from metarl.nets.mlp import MLP
-    from metarl.nets.network import Layout, Network, NetworkGroup
+    from metarl.nets.network import Layout, Network, NetworkGroup, columns_where
     from metarl.nets.policies import Features, NetworkPolicy, PolicyActor
     from metarl.run.callbacks import Callback
     from metarl.sampling.episodes import EpisodeBatches
@@ -104,7 +104,7 @@ _HOMES = {
     "nets.flat": "FlatObservation",
     "nets.memory": "Memory unroll_from_zero",
     "nets.mlp": "MLP",
-    "nets.network": "Layout Network NetworkGroup",
+    "nets.network": "Layout Network NetworkGroup columns_where",
     "nets.policies": "Features NetworkPolicy PolicyActor",
     "run.callbacks": "Callback",
     "sampling.episodes": "EpisodeBatches",
@@ -190,6 +190,7 @@ __all__ = [
     "ValueNetwork",
     "action_parts",
     "adam",
+    "columns_where",
     "maml_arguments",
     "masked_mean",
     "masked_sum",

@@ -15,7 +15,7 @@ from metarl.methods.recurrent.networks import RecurrentCritics
 from metarl.methods.recurrent.options import RecurrentOptions
 from metarl.methods.recurrent.update import RecurrentAgent, RecurrentUpdate
 from metarl.nets.embedded import EmbeddedMemory
-from metarl.nets.network import Layout
+from metarl.nets.network import Layout, columns_where
 from metarl.sampling.episodes import EpisodeBatches
 from metarl.sampling.trial_replay import TrialReplay
 
@@ -90,9 +90,4 @@ def _deterministic(options: OffPolicyOptions) -> dict[str, Any]:
 
 def _rates(layout: Layout, share: float) -> Tensor:
     """Return `[size]`: `share` for the memory's parameters, and 1 for the rest."""
-    return torch.cat(
-        [
-            torch.full((math.prod(shape),), share if name.startswith("memory.") else 1.0)
-            for name, shape in layout.items()
-        ]
-    )
+    return torch.where(columns_where(layout, lambda name: name.startswith("memory.")), share, 1.0)
