@@ -83,6 +83,13 @@ def test_a_step_depends_on_the_first_of_its_trial_and_on_no_later_one():
     assert not slopes[:, :, 1:].any()
 
 
+def test_one_layer_sees_exactly_the_steps_of_its_window():
+    cell = Transformer(inputs=5, units=8, layers=1, heads=4, window=3)
+    params, inputs = 0.4 * frozen.normal(2, cell.size), INPUTS.clone().requires_grad_()
+    (slopes,) = torch.autograd.grad(unroll_from_zero(cell, params, inputs)[0, 0, 6, 0], inputs)
+    assert slopes[0, 0].abs().sum(1).nonzero().flatten().tolist() == [4, 5, 6]
+
+
 def test_it_has_second_derivatives():
     cell = Transformer(inputs=5, units=4, layers=1, heads=2, window=3)
     params = (0.4 * frozen.normal(1, cell.size)).requires_grad_()
