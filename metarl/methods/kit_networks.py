@@ -119,7 +119,7 @@ class Networks:
         if memory is not None:
             cell = memory(inputs)
         else:
-            cell = self.memory(inputs, span, fused=False) if options.memory else None
+            cell = self.memory(inputs, span) if options.memory else None
         passed = own if bypass and cell is not None else 0
         head = build_head(self.settings, self.sampler.family, stochastic)
         body = self.mlp(
@@ -127,15 +127,12 @@ class Networks:
         )
         return NetworkPolicy(body, head, cell, encoder, passed)
 
-    def memory(self, inputs: int, span: Callable[[], int] = int, fused: bool = True) -> Memory:
-        """Return a new memory of the kind `policy.cell` and the width `policy.memory`.
-
-        A `fused` GRU is quicker for first derivatives, and slower for second ones.
-        """
+    def memory(self, inputs: int, span: Callable[[], int] = int) -> Memory:
+        """Return a new memory of the kind `policy.cell` and the width `policy.memory`."""
         options = self.settings.policy
         name, units = options.cell, options.memory
         if name == "gru":
-            return GRU(inputs, units, span(), fused and options.tuned)
+            return GRU(inputs, units, span(), options.tuned)
         if name == "transformer":
             window = options.window or self.sampler.horizon
             return Transformer(inputs, units, options.layers, options.heads, window)

@@ -1,14 +1,14 @@
 """A gated recurrent unit as a function of one flat row of parameters per member."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from metarl.core.protocols import Params
-from metarl.nets.gru_sequence import GruSequence
+from metarl.nets import tuned
 from metarl.nets.network import Layout
 
 
@@ -24,8 +24,8 @@ class GRU:
     units: int
     span: int = 0
     """Start with units that remember for up to this many steps (Tallec and Ollivier 2018)."""
-    fused: bool = False
-    """Unroll as one node of the graph, which is quicker where only first derivatives are taken."""
+    tuned: bool = True
+    """Float32 on the CPU goes through `metarl.nets.tuned`. False forces plain autograd."""
 
     @property
     def width(self) -> int:
@@ -60,9 +60,8 @@ class GRU:
         return torch.from_numpy(np.concatenate(parts).astype(np.float32))
 
     def __call__(self, params: Params, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        w, b, u, c = self.unpack(params)
-        from_input = torch.baddbmm(b, inputs.flatten(1, -2), w)
-        state = _advance(from_input, state.flatten(1, -2), u, c).view(state.shape)
+        sequences, before = inputs.flatten(1, -2).unsqueeze(2), state.flatten(1, -2)
+        state = self._along(params, sequences, before, None).view(state.shape)
         return state, state
 
     def unroll(
@@ -73,17 +72,7 @@ class GRU:
         starts: Tensor,
         following: Tensor | None = None,
     ) -> Tensor:
-        w, b, u, c = self.unpack(params)
-        if self.fused:
-            by_time = inputs.transpose(1, 2)
-            from_inputs = torch.baddbmm(b, by_time.flatten(1, 2), w).unflatten(
-                1, by_time.shape[1:3]
-            )
-            arguments = from_inputs.transpose(0, 1), state, u, c, starts.movedim(2, 0)
-            outputs = GruSequence.apply(*arguments, _by_time).movedim(0, 2)  # type: ignore[no-untyped-call]
-        else:
-            from_inputs = torch.baddbmm(b, inputs.flatten(1, 2), w).unflatten(1, inputs.shape[1:3])
-            outputs = torch.stack(_states(from_inputs.unbind(2), state, u, c, starts), 2)
+        outputs = self._along(params, inputs, state, starts)
         return outputs if following is None else self(params, following, outputs)[0]
 
     def unpack(self, params: Params) -> list[Tensor]:
@@ -91,21 +80,31 @@ class GRU:
         parts = params.split([self.inputs * gates, gates, self.units * gates, gates], 1)
         return [part.unflatten(1, (-1, gates)) for part in parts]
 
+    def _along(
+        self, params: Params, inputs: Tensor, state: Tensor, starts: Tensor | None
+    ) -> Tensor:
+        plain = partial(self._plain, state=state, starts=starts)
+        if (
+            self.tuned
+            and tuned.suits((self.inputs, self.units), self.size, params, inputs)
+            and tuned.is_constant(state, (*inputs.shape[:2], self.units))
+        ):
+            return tuned.unroll(plain, params, inputs, state, starts)
+        return plain(params, inputs)
 
-def _states(
-    from_inputs: Sequence[Tensor], state: Tensor, u: Tensor, c: Tensor, starts: Tensor
-) -> list[Tensor]:
-    states, clears = [], starts.any((0, 1)).tolist()
-    for t, from_input in enumerate(from_inputs):
-        if clears[t]:
-            state = state * ~starts[:, :, t, None]
-        state = _advance(from_input, state, u, c)
-        states.append(state)
-    return states
-
-
-def _by_time(from_inputs: Tensor, state: Tensor, u: Tensor, c: Tensor, starts: Tensor) -> Tensor:
-    return torch.stack(_states(from_inputs.unbind(0), state, u, c, starts.movedim(0, 2)))
+    def _plain(
+        self, params: Params, inputs: Tensor, state: Tensor, starts: Tensor | None
+    ) -> Tensor:
+        """The same function in ordinary torch operations, for any dtype and device."""
+        w, b, u, c = self.unpack(params)
+        from_inputs = torch.baddbmm(b, inputs.flatten(1, 2), w).unflatten(1, inputs.shape[1:3])
+        states, clears = [], [] if starts is None else starts.any((0, 1)).tolist()
+        for t, from_input in enumerate(from_inputs.unbind(2)):
+            if starts is not None and clears[t]:
+                state = state * ~starts[:, :, t, None]
+            state = _advance(from_input, state, u, c)
+            states.append(state)
+        return torch.stack(states, 2)
 
 
 def _advance(from_input: Tensor, memory: Tensor, u: Tensor, c: Tensor) -> Tensor:

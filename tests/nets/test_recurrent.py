@@ -40,18 +40,3 @@ def test_a_span_starts_units_that_keep_their_state():
         return cell(params, torch.zeros(1, 1, 3), torch.ones(1, 1, 200))[0].mean()
 
     assert kept(GRU(3, 200)) < 0.6 < 0.9 < kept(GRU(3, 200, span=100))
-
-
-def test_the_fused_sequence_has_the_values_and_two_derivatives_of_plain_autograd():
-    starts, weights = frozen.normal(2, 5, 6, seed=2) > 0.7, frozen.normal(2, 5, 6, 4, seed=3)
-
-    def derivatives(cell):
-        given = [x.clone().requires_grad_() for x in (PARAMS, INPUTS, MEMORY)]
-        outputs = cell.unroll(*given, starts)
-        loss = (weights * outputs**2).sum()
-        first = torch.autograd.grad(loss, given, retain_graph=True)
-        again = torch.autograd.grad(loss, given, create_graph=True)
-        return [outputs, *first, *torch.autograd.grad(sum((x**2).sum() for x in again), given)]
-
-    for fused, plain in zip(derivatives(GRU(3, 4, fused=True)), derivatives(CELL), strict=True):
-        assert_close(fused, plain)

@@ -17,7 +17,7 @@ from torch.autograd import forward_ad, grad
 
 from metarl.nets import tuned
 from metarl.nets.mlp import MLP
-from metarl.nets.tuned import autograd, launch, memory
+from metarl.nets.tuned import autograd, compiled, launch, memory
 from metarl.nets.tuned.codegen import Target
 from metarl.nets.tuned.kernels import Emitter
 
@@ -335,7 +335,7 @@ def test_bits_do_not_depend_on_the_thread_count(set_threads, monkeypatch, member
     for threads in (2, 3):
         set_threads(threads)
         assert same_bits(derivatives(CHEETAH, *tensors), expected)
-    monkeypatch.setattr(launch, "_parallel_for", lambda: None)
+    monkeypatch.setattr(compiled, "_parallel_for", lambda: None)
     assert same_bits(derivatives(CHEETAH, *tensors), expected)
 
 
@@ -440,12 +440,12 @@ def test_changing_parameters_before_the_backward_pass_is_an_error():
 
 def test_memory_is_used_again_only_after_its_last_view_is_gone():
     floats = 3_000_001
-    view = memory.recycled(floats)[:1]
-    other = memory.recycled(floats)
+    view = memory.large(floats)[:1]
+    other = memory.large(floats)
     address = view.data_ptr()
     assert other.data_ptr() != address
     del view
-    assert memory.recycled(floats).data_ptr() == address
+    assert memory.large(floats).data_ptr() == address
 
 
 @pytest.mark.quick_cases(1)

@@ -1,4 +1,4 @@
-"""A tuned CPU path for the MLP: closed-form kernels, compiled with LLVM on first use.
+"""A tuned CPU path for the MLP and the GRU: closed-form kernels, compiled with LLVM on first use.
 
 The same bits come out whatever the number of threads or of other members in the call.
 """
@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from metarl.nets.tuned.autograd import Network, Plain, forward
+from metarl.nets.tuned.gru_launch import GruKernels
+from metarl.nets.tuned.job import GruSpace
 from metarl.nets.tuned.launch import Kernels
 
 WIDEST = 512  # beyond this a tile outgrows the cache, and BLAS does as well
@@ -73,11 +75,28 @@ def suits(sizes: tuple[int, ...], size: int, params: Tensor, inputs: Tensor) -> 
     )
 
 
+def is_constant(state: Tensor, shape: tuple[int, ...]) -> bool:
+    """Tell whether the kernels can take `state`, in which they give no derivative."""
+    return (
+        type(state) in _ORDINARY
+        and state.dtype is torch.float32
+        and state.is_cpu
+        and state.shape == shape
+        and not (state.requires_grad and torch.is_grad_enabled())
+    )
+
+
 def call(
     sizes: tuple[int, ...], activation: str, plain: Plain, params: Tensor, inputs: Tensor
 ) -> Tensor:
     """Return `plain(params, inputs)`, for a call that `suits`."""
-    compiled = kernels_for(sizes, activation)
-    if not ((params.requires_grad or inputs.requires_grad) and torch.is_grad_enabled()):
-        return compiled.forward(params, inputs)
-    return forward(Network(compiled, plain), params, inputs)
+    return forward(Network(kernels_for(sizes, activation), plain), params, inputs)
+
+
+def unroll(
+    plain: Plain, params: Tensor, inputs: Tensor, state: Tensor, starts: Tensor | None
+) -> Tensor:
+    """Return `plain(params, inputs)`, which is a GRU's outputs from a constant `state`."""
+    carry = None if starts is None else (~starts).float().expand(inputs.shape[:-1])
+    kernels = GruKernels(GruSpace(inputs.size(-1), state.size(-1)), state, carry)
+    return forward(Network(kernels, plain), params, inputs)

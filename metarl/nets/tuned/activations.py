@@ -16,6 +16,10 @@ def times_slope(name: str, h: Value, value: Value) -> Value:
     return value * (h.like(1) - h * h)
 
 
+def sigmoid(z: Value) -> Value:
+    return tanh(z * 0.5) * 0.5 + 0.5
+
+
 def tanh(z: Value) -> Value:
     """Return m / (m + 2) with m = exp(2z) - 1, to a few units in the last place.
 

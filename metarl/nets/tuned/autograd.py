@@ -8,20 +8,51 @@ network come from the plain formula.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from metarl.nets.tuned.launch import Kernels, Pair
+from metarl.nets.tuned.compiled import Pair
 
 Plain = Callable[[Tensor, Tensor], Tensor]
 Triple = tuple[Tensor | None, Tensor | None, Tensor | None]  # like parameters, inputs and outputs
 
 
+class Derivatives(Protocol):
+    """A network's kernels. With M members, `params` and v are [M, size], `inputs` and dx are
+    [M, ..., in], and u and w are [M, ..., out]. All are float32, and `None` stands for zero."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    def new_kept(self, inputs: Tensor) -> Tensor: ...
+
+    def forward(self, params: Tensor, inputs: Tensor, kept: Tensor | None = None) -> Tensor:
+        """Return the outputs, and fill `kept` (from `new_kept`) for the derivatives."""
+
+    def pullback(
+        self, params: Tensor, kept: Tensor, w: Tensor, for_params: bool, for_inputs: bool
+    ) -> Pair:
+        """Return the parts of J^T w that are asked for."""
+
+    def curvature(
+        self,
+        params: Tensor,
+        kept: Tensor,
+        shape: tuple[int, ...],
+        u: Tensor | None,
+        v: Tensor,
+        dx: Tensor | None,
+        w: Tensor | None,
+        for_inputs: bool,
+    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        """Return the parts of H(u) (v, dx) + J^T w, and J (v, dx) in the outputs' `shape`."""
+
+
 class Network(NamedTuple):
-    kernels: Kernels
+    kernels: Derivatives
     plain: Plain
 
 
@@ -98,7 +129,8 @@ class Curvature(Function):
         ctx.network = network
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(params, inputs, kept, u, v, dx, w)
-        shape = (*inputs.shape[:-1], network.kernels.sizes[-1])
+        shape = (*inputs.shape[:-1], network.kernels.outputs)
+        v = torch.zeros_like(params[:1]).expand_as(params) if v is None else v
         return network.kernels.curvature(params, kept, shape, u, v, dx, w, inputs.requires_grad)
 
     @staticmethod
@@ -115,7 +147,9 @@ class Curvature(Function):
 
 
 def forward(network: Network, params: Tensor, inputs: Tensor) -> Tensor:
-    """Return f(p), with a graph."""
+    """Return f(p), with a graph if one is wanted."""
+    if not ((params.requires_grad or inputs.requires_grad) and torch.is_grad_enabled()):
+        return network.kernels.forward(params, inputs)
     outputs: Tensor = _apply(Forward, _not_leaf(params), _not_leaf(inputs), network)
     return outputs
 

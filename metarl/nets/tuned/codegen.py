@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,6 +135,9 @@ class Address:
         index = offset.raw if isinstance(offset, Value) else INDEX(offset)
         return Address(self.builder, self.builder.gep(self.raw, [index], source_etype=FLOAT))
 
+    def unless(self, condition: Value, other: Address) -> Address:
+        return Address(self.builder, self.builder.select(condition.raw, other.raw, self.raw))
+
     def load(self, lanes: int) -> Value:
         kind = ir.VectorType(FLOAT, lanes)
         return Value(self.builder, self.builder.load(self.raw, typ=kind, align=4))
@@ -188,13 +191,14 @@ class Code:
         return self.builder.gep(self._job, [INDEX(position)], source_etype=INDEX)
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        with self.builder.if_then(condition.raw):
+    def when(self, condition: Value | None) -> Iterator[None]:
+        """Run the body if the condition holds, or if there is none."""
+        with nullcontext() if condition is None else self.builder.if_then(condition.raw):
             yield
 
     @contextmanager
     def loop(
-        self, start: Index, stop: Index, step: int = 1, carried: list[Value] | None = None
+        self, start: Index, stop: Index, step: Index = 1, carried: list[Value] | None = None
     ) -> Iterator[Value]:
         """Loop over range(start, stop, step), which must not be empty.
 

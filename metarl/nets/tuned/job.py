@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 TILE = 128  # samples that go through all layers together, sized to the second-level cache
+SEGMENT = 64  # samples of a GRU whose products make up one addition to the gradient
 
 
 class Job(NamedTuple, Generic[T]):
@@ -31,3 +32,54 @@ class Job(NamedTuple, Generic[T]):
     outputs: T  # result [member, sample, out]
     gradient: T  # result [chunk, member, size]
     input_gradient: T  # result [member, sample, in]
+
+
+class GruJob(NamedTuple, Generic[T]):
+    """As `Job`, for a GRU. A member's rows are cut into groups, which chunks take in turn."""
+
+    claimed: T
+    members: T
+    rows: T  # sequences per member
+    steps: T
+    group: T  # rows in a group: a divisor of SEGMENT
+    groups: T  # per member
+    chunks: T  # per member
+    scratch: T
+    scratch_floats: T  # for each worker
+    kept: T  # [member, group, time, row, record]
+    params: T
+    params_stride: T
+    tangent: T
+    tangent_stride: T
+    state: T  # [member, row, unit]
+    carry: T  # [member, row, time]
+    inputs: T  # this and the rest are as in `Job`, with [row, time] for the samples
+    input_tangent: T
+    cotangent: T
+    pulled: T
+    outputs: T
+    gradient: T
+    input_gradient: T
+
+
+class GruSpace(NamedTuple):
+    """How many floats the arrays of a GRU's kernels hold."""
+
+    inputs: int
+    units: int
+
+    @property
+    def size(self) -> int:
+        return (self.inputs + self.units + 2) * 3 * self.units
+
+    @property
+    def record(self) -> int:
+        """x and h, each with a 1 for the bias; r, z, m and n; and whether h was cleared."""
+        return self.inputs + 5 * self.units + 3
+
+    def scratch(self, group: int, records: int) -> int:
+        """For one worker, with `records` of each row. The curvature kernel takes all of it."""
+        transposed, gathered = 2 * self.size, 4 * SEGMENT * 3 * self.units
+        return (
+            transposed + gathered + group * (9 * self.units + self.inputs + records * self.record)
+        )

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, pairwise
 
-from metarl.nets.tuned import single
+from metarl.nets.tuned import rows
 from metarl.nets.tuned.activations import activate, times_slope
 from metarl.nets.tuned.codegen import Address, Code, Target, Value
 from metarl.nets.tuned.job import TILE, Job
@@ -59,10 +59,11 @@ class Emitter:
             h = [buffer.start for buffer in self._scratch(0)]
             h[0] = code.address(job.inputs) + member * self.sizes[0]
             h[-1] = code.address(job.outputs) + member * self.sizes[-1]
-            for layer, shape in enumerate(pairwise(self.sizes)):
-                weight, bias = self._weight(params, layer), self._bias(params, layer)
+            for layer, (fan_in, width) in enumerate(pairwise(self.sizes)):
+                terms = [(Matrix(h[layer], 0), self._weight(params, layer), fan_in)]
+                out, bias = Matrix(h[layer + 1], 0), Matrix(self._bias(params, layer), 0)
                 finish = partial(self._activate, layer + 1)
-                single.multiply(code, h[layer + 1], h[layer], weight, bias, shape, finish)
+                rows.multiply(code, out, terms, partial(code.blocks, 1, 1), width, 1, bias, finish)
 
     def pullback(self) -> None:
         """gradient = J^T w; the part for the parameters is computed only if it is asked for.

@@ -1,5 +1,6 @@
 """Buffers that are used again, because touching fresh pages costs more than the arithmetic."""
 
+import math
 import threading
 import weakref
 from collections import deque
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 _SMALL = 1 << 16  # floats; the allocator already recycles blocks below this
-_idle: deque[Tensor] = deque(maxlen=4)
+_idle: deque[Tensor] = deque(maxlen=8)
 _local = threading.local()
 
 
@@ -25,12 +26,12 @@ def scratch(floats: int) -> int:
     return int(_local.block.data_ptr())
 
 
-def recycled(floats: int) -> Tensor:
-    """Return [floats], uninitialised, whose memory is offered again once the tensor is gone."""
-    if floats < _SMALL:
-        return empty(floats)
+def large(*shape: int) -> Tensor:
+    """Be `empty`, in memory that is offered again once the tensor is gone."""
+    if (floats := math.prod(shape)) < _SMALL:
+        return empty(*shape)
     block = _take_idle(floats)
-    lease: np.ndarray = block.numpy()[:floats]
+    lease: np.ndarray = block.numpy()[:floats].reshape(shape)
     weakref.finalize(lease, _idle.append, block).atexit = False
     return torch.from_numpy(lease)
 

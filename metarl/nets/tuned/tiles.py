@@ -28,7 +28,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Matrix:
-    """A strided [row, column] view of weights."""
+    """A strided [row, column] view of floats."""
 
     start: Address
     row_stride: int
@@ -37,6 +37,13 @@ class Matrix:
     @property
     def T(self) -> "Matrix":
         return Matrix(self.start, self.column_stride, self.row_stride)
+
+    def at(self, row: Index, column: Index) -> Address:
+        return self.start + row * self.row_stride + column * self.column_stride
+
+    def block(self, row: Index, column: Index) -> "Matrix":
+        """Return the part from this entry on."""
+        return Matrix(self.at(row, column), self.row_stride, self.column_stride)
 
 
 @dataclass(frozen=True)
