@@ -16,7 +16,7 @@ from metarl.core.protocols import Distribution, Objective, Params, PolicyFunctio
 from metarl.core.rollouts import Rollouts
 from metarl.losses.diagnostics import diagnose
 from metarl.losses.surrogates import loss_and_metrics, mean_kl
-from metarl.steps.linear_maps import hessian
+from metarl.steps.linear_maps import gauss_newton
 
 
 class Deferred:
@@ -98,7 +98,9 @@ class PolicyProblem(RolloutProblem):
 
     def curvature(self, params: Params, fraction: float, rng: np.random.Generator) -> LinearMap:
         """Return the Fisher matrix: the Hessian of KL(pi_params || pi) at pi = pi_params."""
-        sample = self.rollouts.sample(fraction, rng)
-        with torch.no_grad():
-            here = self.policy(params, sample)
-        return hessian(lambda moved: mean_kl(here, self.policy(moved, sample), sample), params)
+        sample, unpack = self.rollouts.sample(fraction, rng), self.policy.unpack
+        return gauss_newton(
+            lambda moved: self.policy(moved, sample).pack(),
+            lambda here, moved: mean_kl(unpack(here), unpack(moved), sample),
+            params,
+        )

@@ -38,7 +38,10 @@ Anchor = Literal["behaviour", "kl", "ratio", "reweighted", "reweighted by episod
 
 
 class ExactAdaptation(Protocol):
-    """An inner step that the meta-gradient can pass through, such as `GradientAdaptation`."""
+    """An inner step that the meta-gradient can pass through, such as `GradientAdaptation`.
+
+    It may also have `symmetric`: true if its Jacobian is 1 - rate * a Hessian, with one rate.
+    """
 
     @property
     def whole_episodes(self) -> bool: ...
@@ -82,9 +85,22 @@ class GradientAdaptation:
     whole_episodes: bool = False
     """Whether the objective links an episode's steps, so that a sample must keep them together."""
 
+    @property
+    def symmetric(self) -> bool:
+        """Whether the Jacobian is 1 - rate * Hessian. A subclass that keeps that has to say so."""
+        return (
+            type(self) is GradientAdaptation
+            and (self.epochs, self.anchor, self.learned_rates) == (1, "behaviour", False)
+            and not isinstance(self.rate, Tensor)
+            and not isinstance(self.objective, LearnedObjective)
+        )
+
     def __call__(self, params: Params, support: Rollouts, sample: Rollouts | None = None) -> Params:
         """Adapt on `support`. Given a `sample` of it, only the derivative comes from the sample."""
-        phi, rest = params.tensor_split([self.policy.size], 1)
+        others = params.size(1) - self.policy.size  # not splitting saves a copy in each derivative
+        phi, rest = (
+            params.split([self.policy.size, others], 1) if others else (params, params[:, :0])
+        )
         rate = self.rate * rest[:, : self.policy.size] if self.learned_rates else self.rate
         anchored = partial(_anchored, self.policy, self.anchor, phi)
         on = partial(InnerLoss, self.policy, bound(self.objective, params))

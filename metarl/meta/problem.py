@@ -1,7 +1,7 @@
 """MAML as a `Problem`, which makes every step an outer optimizer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -57,6 +57,7 @@ class MetaProblem(Problem):
     readapt: Readaptation | None = None
     """For first order: makes `evaluate` adapt again, so that its KL is the real one. Without it
     the moves stay as they were made, which does for an outer step that has no KL to respect."""
+    _last_path: list[Params] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def path(self, theta: Params, samples: Sequence[Rollouts] | None = None) -> list[Params]:
         """Return phi_0 = theta, ..., phi_K as functions of theta, each `[task, size]`."""
@@ -70,6 +71,7 @@ class MetaProblem(Problem):
 
     def evaluate(self, params: Params) -> Evaluation:
         path = self.readapted_path(params)
+        self._last_path[:] = [phi.detach() for phi in path]
         adapted = self.query.evaluate(path[-1])
         loss = adapted.loss
         if self.credit is not None:
@@ -92,6 +94,8 @@ class MetaProblem(Problem):
 
         F and the inner Hessians come from samples. The point phi is always the full batch's.
         """
+        if self.kl_on == "adapted" and getattr(self.inner, "symmetric", False):
+            return self._symmetric_curvature(params, fraction, rng)
         theta = params.detach().requires_grad_()
         if self.kl_on == "initial":
             phi, constrained = for_each_task(theta, self.members * self.units), self._initial
@@ -100,6 +104,36 @@ class MetaProblem(Problem):
         fisher = constrained.curvature(phi.detach(), fraction, rng)
         jacobian, transposed = pushforward(phi, theta), pullback(phi, theta)
         return lambda v: transposed(fisher(jacobian(v))) / self.units
+
+    def _symmetric_curvature(
+        self, theta: Params, fraction: float, rng: np.random.Generator
+    ) -> LinearMap:
+        """Each step's Jacobian is its own transpose, so one graph serves both directions."""
+        assert not isinstance(self.inner, Tensor)
+        *starts, phi = self._constant_path(theta)
+        steps = []
+        for start, support in zip(
+            starts, self._samples(fraction, rng) or self.supports, strict=True
+        ):
+            start = start.detach().requires_grad_()
+            steps.append(pullback(self.inner(start, support, None), start))
+        factors = [*steps, self.query.curvature(phi, fraction, rng), *reversed(steps)]
+
+        def product(v: Tensor) -> Tensor:
+            v = for_each_task(v, len(phi))
+            for factor in factors:
+                v = factor(v)
+            return v.unflatten(0, (self.members, -1)).mean(1)
+
+        return product
+
+    @torch.no_grad()
+    def _constant_path(self, theta: Params) -> list[Params]:
+        """Return `path` without a graph. A step has usually just evaluated the problem there."""
+        known = self._last_path
+        if known and known[0].equal(for_each_task(theta, len(known[0]))):
+            return list(known)
+        return self.path(theta)
 
     @property
     def units(self) -> int:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map
 
 from metarl.core.errors import UsageError
 from metarl.core.protocols import Params
+from metarl.nets.in_runs import in_runs
 from metarl.nets.mlp import MLP
 from metarl.nets.modules import Apply, ModuleFunction
 from metarl.nets.network import Layout, nested
@@ -57,7 +58,7 @@ class Encoder:
 
     def __call__(self, params: Params, inputs: Tensor) -> Tensor:
         observations = inputs[..., : self.columns].reshape(len(params), -1, self.columns)
-        features = self.function(params, observations, apply=self.apply)
+        features = in_runs(partial(self.function, apply=self.apply), params, observations)
         features = features.reshape(*inputs.shape[:-1], self.features)
         if inputs.size(-1) == self.columns:
             return features

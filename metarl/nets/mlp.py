@@ -10,6 +10,7 @@ from torch import Tensor
 
 from metarl.nets import tuned
 from metarl.nets.activations import ACTIVATIONS
+from metarl.nets.in_runs import in_runs
 from metarl.nets.network import Layout
 
 TUNED_ACTIVATIONS = ("relu", "tanh")
@@ -64,7 +65,7 @@ class MLP:
         compiled = self.tuned and self.activation in TUNED_ACTIVATIONS
         if compiled and tuned.suits(self.sizes, self.size, params, inputs):
             return tuned.call(self.sizes, self.activation, self.plain, params, inputs)
-        return self.plain(params, inputs)
+        return in_runs(self.plain, params, inputs)
 
     def activate(self, values: Tensor) -> Tensor:
         return ACTIVATIONS[self.activation].function(values)

@@ -1,6 +1,7 @@
 """Jacobian and Hessian products whose graphs are built once and applied many times."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,6 +28,23 @@ def hessian(function: Callable[[Params], Tensor], params: Params) -> LinearMap:
     with torch.enable_grad():
         (gradient,) = torch.autograd.grad(function(params).sum(), params, create_graph=True)
     return pullback(gradient, params)
+
+
+def gauss_newton(
+    network: Callable[[Params], Tensor],
+    distance: Callable[[Tensor, Tensor], Tensor],
+    params: Params,
+) -> LinearMap:
+    """Return the Hessian of `distance(network(params), network(moved))` at moved = params.
+
+    A distance has no slope there, so this is J^T H J, without the network's second derivative.
+    """
+    params = params.detach().requires_grad_()
+    with torch.enable_grad():
+        outputs = network(params)
+        jacobian, transposed = pushforward(outputs, params), pullback(outputs, params)
+    middle = hessian(partial(distance, outputs.detach()), outputs)
+    return lambda v: transposed(middle(jacobian(v)))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

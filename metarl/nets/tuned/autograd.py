@@ -14,10 +14,12 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from metarl.nets.tuned.compiled import Pair
+from metarl.nets.tuned import memory
+from metarl.nets.tuned.compiled import Pair, Triple
 
 Plain = Callable[[Tensor, Tensor], Tensor]
-Triple = tuple[Tensor | None, Tensor | None, Tensor | None]  # like parameters, inputs and outputs
+
+RELAYED_WORK = 2_000_000  # parameters x samples that repay a `Relay`
 
 
 class Derivatives(Protocol):
@@ -47,8 +49,13 @@ class Derivatives(Protocol):
         dx: Tensor | None,
         w: Tensor | None,
         for_inputs: bool,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-        """Return the parts of H(u) (v, dx) + J^T w, and J (v, dx) in the outputs' `shape`."""
+        kept_tangent: Tensor | None = None,
+    ) -> Triple:
+        """Return the parts of H(u) (v, dx) + J^T w, and J (v, dx) in the outputs' `shape`.
+
+        With `kept_tangent`, which is like `kept`, it works in halves. A call without u and w fills
+        that, and gives only J (v, dx). A second one reads it, and gives only the rest.
+        """
 
 
 class Network(NamedTuple):
@@ -68,22 +75,44 @@ def _needed(ctx: Any, position: int) -> bool:
     return is_leaf or torch._C._will_engine_execute_node(node)
 
 
+class Relay(NamedTuple):
+    """Empty outputs of `Forward`, whose gradients bring it the second half of a Hessian product.
+
+    A loss's Hessian along v is H(u) v + J^T w, where w depends on J v. `Pullback` gives J v first,
+    and leaves H(u) v until w reaches `Forward`, where one backward pass serves both terms.
+    The engine would add up what two senders sent, so only the first `Pullback` gets the relay.
+    """
+
+    u: Tensor
+    v: Tensor
+    dx: Tensor
+    kept_tangent: Tensor
+
+
 class Forward(Function):
-    """p -> f(p)."""
+    """p -> f(p), and then a `Relay` if there is enough work."""
 
     @staticmethod
-    def forward(ctx: Any, params: Tensor, inputs: Tensor, network: Network) -> Tensor:
+    def forward(ctx: Any, params: Tensor, inputs: Tensor, network: Network) -> tuple[Tensor, ...]:
         kept = network.kernels.new_kept(inputs)
-        ctx.network = network
+        outputs, relay = network.kernels.forward(params, inputs, kept), []
+        if params.size(1) * inputs.shape[1:-1].numel() >= RELAYED_WORK:
+            relay = [x.new_zeros(()).expand_as(x) for x in (outputs, params, inputs, kept)]
+        ctx.network, ctx.relay_is_free = network, True
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(params, inputs, kept)
-        return network.kernels.forward(params, inputs, kept)
+        ctx.save_for_backward(params, inputs, kept, *relay)
+        return outputs, *relay
 
     @staticmethod
-    def backward(ctx: Any, u: Tensor | None) -> tuple[Tensor | None, ...]:
-        params, inputs, kept = ctx.saved_tensors
+    def backward(ctx: Any, w: Tensor | None, *relayed: Any) -> tuple[Tensor | None, ...]:
+        params, inputs, kept, *relay = ctx.saved_tensors
         wanted = (_needed(ctx, 0), _needed(ctx, 1)) if ctx.needs_input_grad[1] else (True, False)
-        return *_pullback(ctx.network, params, inputs, kept, u, wanted), None
+        if relayed and (sent := Relay(*relayed)).u is not None:
+            along = sent.u, sent.v, sent.dx, w, inputs.requires_grad, sent.kept_tangent
+            return *ctx.network.kernels.curvature(params, kept, sent.u.shape, *along)[:2], None
+        if w is not None and torch.is_grad_enabled():
+            relay, ctx.relay_is_free = relay * ctx.relay_is_free, False
+        return *_pullback(ctx.network, params, inputs, kept, w, wanted, *relay), None
 
 
 class Pullback(Function):
@@ -98,8 +127,9 @@ class Pullback(Function):
         kept: Tensor,
         network: Network,
         wanted: tuple[bool, bool],
+        *relay: Tensor,
     ) -> Pair:
-        ctx.network = network
+        ctx.network, ctx.relay_width = network, len(relay)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(params, inputs, kept, u)
         return network.kernels.pullback(params, kept, u, *wanted)
@@ -108,7 +138,13 @@ class Pullback(Function):
     def backward(ctx: Any, v: Tensor | None, dx: Tensor | None) -> tuple[Tensor | None, ...]:
         params, inputs, kept, u = ctx.saved_tensors
         u = u if _needed(ctx, 0) or _needed(ctx, 1) else None
-        return *_curvature(ctx.network, params, inputs, kept, u, (v, dx, None)), None, None, None
+        if ctx.relay_width and u is not None and v is not None and not torch.is_grad_enabled():
+            tangent = memory.large(*kept.shape)
+            along = None, v, dx, None, False, tangent
+            *_, pushed = ctx.network.kernels.curvature(params, kept, u.shape, *along)
+            return None, None, pushed, None, None, None, u, v, dx, tangent
+        found = _curvature(ctx.network, params, inputs, kept, u, (v, dx, None))
+        return *found, *[None] * (3 + ctx.relay_width)
 
 
 class Curvature(Function):
@@ -150,7 +186,7 @@ def forward(network: Network, params: Tensor, inputs: Tensor) -> Tensor:
     """Return f(p), with a graph if one is wanted."""
     if not ((params.requires_grad or inputs.requires_grad) and torch.is_grad_enabled()):
         return network.kernels.forward(params, inputs)
-    outputs: Tensor = _apply(Forward, _not_leaf(params), _not_leaf(inputs), network)
+    outputs: Tensor = _apply(Forward, _not_leaf(params), _not_leaf(inputs), network)[0]
     return outputs
 
 
@@ -171,12 +207,13 @@ def _pullback(
     kept: Tensor,
     u: Tensor | None,
     wanted: tuple[bool, bool],
+    *relay: Tensor,
 ) -> Pair:
     if u is None:
         return None, None
     if not torch.is_grad_enabled():
         return network.kernels.pullback(params, kept, u, *wanted)
-    gradients: Pair = _apply(Pullback, params, inputs, u, kept, network, wanted)
+    gradients: Pair = _apply(Pullback, params, inputs, u, kept, network, wanted, *relay)
     return gradients
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import Tensor
 from metarl.nets.tuned import memory
 
 Pair = tuple[Tensor | None, Tensor | None]  # shaped like the parameters, and like the inputs
+Triple = tuple[Tensor | None, Tensor | None, Tensor | None]  # and like the outputs
 Entry = Callable[..., None]
 
 WORK_PER_THREAD = 2_000_000  # parameters x samples that repay waking another thread
@@ -37,7 +39,8 @@ def threads_for(chunks: int, work: int) -> int:
 
 
 def launch(entry: Entry, job: Sequence[int], threads: int) -> None:
-    fields = (ctypes.c_int64 * len(job))(*job)
+    words = array("q", job)
+    fields, _ = words.buffer_info()
     parallel_for = _parallel_for() if threads > 1 else None
     if parallel_for is None:
         entry(0, 1, fields)

@@ -72,7 +72,7 @@ class GruEmitter:
                 self._backward([self._kept], transposed, [self.job.pulled])
 
     def curvature(self) -> None:
-        """outputs = J v and, if it is asked for, gradient = H(u) v + J^T w.
+        """outputs = J v and gradient = H(u) v + J^T w, as far as each is asked for.
 
         The latter is the derivative of the pullback of u, as the parameters move along v and u
         moves along w. So it is the pullback's own code, on dual numbers.
@@ -82,10 +82,13 @@ class GruEmitter:
             moved = code.address(job.tangent) + self.member * job.tangent_stride
             transposed = [self._transposed(self.params), self._transposed(moved)]
             with self._each_group():
-                tangents = self._take(job.steps * job.group * self.space.record)
-                self._push_forward(partial(self._records, tangents), moved)
+                spare = self._take(job.steps * job.group * self.space.record)
+                start = self._of_group(job.kept_tangent)
+                start = start.unless(job.kept_tangent.compare("==", 0), spare)
+                records = [self._kept, partial(self._records, start)]
+                with code.when(job.outputs.compare("!=", 0)):
+                    self._push_forward(records[1], moved)
                 with code.when(job.gradient.compare("!=", 0)):
-                    records = [self._kept, partial(self._records, tangents)]
                     self._backward(records, transposed, [job.cotangent, job.pulled])
 
     def _push_forward(self, tangents: Callable[[Index], Matrix], moved: Address) -> None:
@@ -278,9 +281,11 @@ class GruEmitter:
         return Matrix(start + self.job.group * t * self.space.record, self.space.record)
 
     def _kept(self, t: Index) -> Matrix:
-        job = self.job
-        before = (self.member * job.groups + self.group) * job.steps
-        return self._records(self.code.address(job.kept), before + t)
+        return self._records(self._of_group(self.job.kept), t)
+
+    def _of_group(self, kept: Value) -> Address:
+        before = (self.member * self.job.groups + self.group) * self.job.steps
+        return self._records(self.code.address(kept), before).start
 
     @property
     def _gates_kept(self) -> tuple[int, ...]:

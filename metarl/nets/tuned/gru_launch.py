@@ -10,6 +10,7 @@ from metarl.nets.tuned import memory
 from metarl.nets.tuned.compiled import (
     Entry,
     Pair,
+    Triple,
     address,
     compile_entry,
     dense,
@@ -83,9 +84,12 @@ class GruKernels:
         dx: Tensor | None,
         w: Tensor | None,
         for_inputs: bool,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-        outputs, pulls = memory.large(*shape), u is not None or w is not None
+        kept_tangent: Tensor | None = None,
+    ) -> Triple:
+        pulls = u is not None or w is not None
+        outputs = None if pulls and kept_tangent is not None else memory.large(*shape)
         given = {"cotangent": u, "input_tangent": dx, "pulled": w, "outputs": outputs}
+        given["kept_tangent"] = kept_tangent
         for_inputs = pulls and (for_inputs or dx is not None)
         return *self._run("curvature", params, kept, shape, given, v, pulls, for_inputs), outputs
 
@@ -134,7 +138,16 @@ class GruKernels:
         return summed(gradient, chunks, members), input_gradient
 
 
-_ARRAYS = ("inputs", "state", "carry", "input_tangent", "cotangent", "pulled", "outputs")
+_ARRAYS = (
+    "kept_tangent",
+    "inputs",
+    "state",
+    "carry",
+    "input_tangent",
+    "cotangent",
+    "pulled",
+    "outputs",
+)
 
 
 def _group(rows: int) -> int:

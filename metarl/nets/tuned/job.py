@@ -21,6 +21,7 @@ class Job(NamedTuple, Generic[T]):
     chunk_samples: T  # a multiple of TILE
     scratch: T  # a region for each worker
     kept: T  # the activations that the forward pass leaves for its derivatives
+    kept_tangent: T  # their tangent along (v, dx): written along with `outputs`, and else read
     params: T  # [member, size]
     params_stride: T
     tangent: T  # v [member, size]
@@ -47,6 +48,7 @@ class GruJob(NamedTuple, Generic[T]):
     scratch: T
     scratch_floats: T  # for each worker
     kept: T  # [member, group, time, row, record]
+    kept_tangent: T
     params: T
     params_stride: T
     tangent: T

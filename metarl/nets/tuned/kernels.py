@@ -20,6 +20,7 @@ from metarl.nets.tuned.tiles import PANEL_VECTORS, STRIP_VECTORS, Buffer, Cell, 
 RECOMPUTED_INPUTS = 8
 # Networks with a layer wider than this take their weights' gradients by `add_wide_outer`.
 NARROW = 128
+SCRATCH_PARTS = 6  # two each for h and its tangent, and two for gradients
 
 
 class Emitter:
@@ -36,10 +37,10 @@ class Emitter:
         self.kept_sizes = (sizes[0], *sizes[2:]) if self.recomputes else sizes
         self.panel_samples = PANEL_VECTORS * target.lanes
         self.kept_panel = self._panel_floats(self.kept_sizes)
-        # Room for h, its tangent, and two gradients, at every layer, and then for two strips.
+        # Each part has room for a tile at every layer. Two strips follow them.
         self.scratch_part = TILE // self.panel_samples * self._panel_floats(sizes)
         self.strip_floats = TILE * STRIP_VECTORS * target.lanes if max(sizes) > NARROW else 0
-        self.scratch_floats = 5 * self.scratch_part + 2 * self.strip_floats
+        self.scratch_floats = SCRATCH_PARTS * self.scratch_part + 2 * self.strip_floats
         self.code = Code(target)
         self.job = Job(*map(self.code.field, range(len(Job._fields))))
 
@@ -83,7 +84,7 @@ class Emitter:
                         tile.multiply(g[layer], terms, partial(self._times_slope, layer))
 
     def curvature(self) -> None:
-        """outputs = J v and, if it is asked for, gradient = H(u) v + J^T w.
+        """outputs = J v and gradient = H(u) v + J^T w, as far as each is asked for.
 
         This is the derivative of the forward pass and of the pullback of u, as the parameters
         move along v = (V, c) and u moves along w. The tangent of the forward pass is
@@ -91,18 +92,26 @@ class Emitter:
         """
         with self._each_tile(has_gradient=True) as tile:
             job, h = self.job, self.h
-            dh, g, dg = self._scratch(2), self._scratch(3), self._scratch(4)
+            dh, g, dg = self._activations(job.kept_tangent, 2), self._scratch(4), self._scratch(5)
             tangent = self.code.address(job.tangent) + self.member * job.tangent_stride
             self._restore(tile)
-            if self.with_inputs:
-                self._read_optional(tile, job.input_tangent, dh[0])
-            for layer in range(self.depth):
+
+            def push(layer: int) -> None:
                 terms = [(h[layer], self._weight(tangent, layer))]
                 if layer >= self.lowest:
                     terms.append((dh[layer], self._weight(self.params, layer)))
                 finish = partial(self._times_slope, layer + 1)
                 tile.multiply(dh[layer + 1], terms, finish, self._bias(tangent, layer))
-            tile.write(dh[-1], self._samples(job.outputs, self.sizes[-1]))
+
+            if self.with_inputs:
+                with self.code.when(job.outputs.compare("!=", 0)):
+                    self._read_optional(tile, job.input_tangent, dh[0])
+            if self.recomputes:
+                push(0)
+            with self.code.when(job.outputs.compare("!=", 0)):
+                for layer in range(self.recomputes, self.depth):
+                    push(layer)
+                tile.write(dh[-1], self._samples(job.outputs, self.sizes[-1]))
             with self.code.when(job.gradient.compare("!=", 0)):
                 self._read_optional(tile, job.cotangent, g[-1])
                 self._read_optional(tile, job.pulled, dg[-1])
@@ -150,7 +159,7 @@ class Emitter:
         """Add x^T y of each term to the weights' gradient, and the first y to the bias's."""
         out = self._weight(self.gradient, layer).start
         if self.strip_floats and self.sizes[layer + 1] >= self.panel_samples:
-            strip = self._region() + 5 * self.scratch_part
+            strip = self._region() + SCRATCH_PARTS * self.scratch_part
             tile.add_wide_outer(out, terms, [strip, strip + self.strip_floats])
         else:
             tile.add_outer(out, terms)
@@ -220,7 +229,7 @@ class Emitter:
             begin = chunk * job.chunk_samples
             end = (begin + job.chunk_samples).at_most(job.samples)
             with code.loop(begin, end, TILE) as self.first:
-                self.h = self._activations()
+                self.h = self._activations(job.kept, 0)
                 following = self.h[0].start + TILE // self.panel_samples * self.kept_panel
                 upcoming = Buffer(following, sum(self.kept_sizes), self.kept_panel)
                 yield Tile(code, (end - self.first).at_most(TILE), upcoming)
@@ -228,16 +237,15 @@ class Emitter:
     def _claim(self) -> Value:
         return self.code.take_ticket(Job._fields.index("claimed"))
 
-    def _activations(self) -> list[Buffer]:
-        """Place h in the kept array, or in the scratch region if the job has none."""
+    def _activations(self, kept: Value, part: int) -> list[Buffer]:
+        """Place h, or its tangent, in `kept`. Two parts of the scratch region hold the rest."""
         job, width = self.job, self.panel_samples
         panel = self.member * ((job.samples + (width - 1)) // width) + self.first // width
-        in_kept = job.kept + panel * (4 * self.kept_panel)
-        in_scratch = job.scratch + self.code.worker * (4 * self.scratch_floats)
-        start = self.code.address(in_kept.unless(job.kept.compare("==", 0), in_scratch))
-        h = self._buffers(start, self.kept_sizes)
+        in_kept = self.code.address(kept) + panel * self.kept_panel
+        in_scratch = self._region() + part * self.scratch_part
+        h = self._buffers(in_kept.unless(kept.compare("==", 0), in_scratch), self.kept_sizes)
         if self.recomputes:
-            h.insert(1, self._scratch(1)[1])
+            h.insert(1, self._scratch(part + 1)[1])
         return h
 
     def _region(self) -> Address:

@@ -1,5 +1,7 @@
 """The MLP's kernels, on tensors."""
 
+import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +12,7 @@ from metarl.nets.tuned.compiled import (
     WORK_PER_THREAD,
     Entry,
     Pair,
+    Triple,
     address,
     compile_entry,
     dense,
@@ -46,11 +49,11 @@ class Kernels:
         self._entry("forward", with_inputs=False)
 
     def forward(self, params: Tensor, inputs: Tensor, kept: Tensor | None = None) -> Tensor:
-        inputs = dense(inputs)
-        outputs = memory.empty(*inputs.shape[:-1], self.sizes[-1])
-        is_single = kept is None and inputs.numel() == inputs.shape[0] * self.sizes[0]
+        inputs, shape = dense(inputs), inputs.shape
+        outputs = memory.empty(*shape[:-1], self.outputs)
+        is_single = kept is None and shape.numel() == shape[0] * shape[-1]
         kind: Kind = "forward_single" if is_single else "forward"
-        self._run(kind, params, kept, outputs, inputs=inputs, outputs=outputs)
+        self._run(kind, params, kept, shape, inputs=inputs, outputs=outputs)
         return outputs
 
     def new_kept(self, inputs: Tensor) -> Tensor:
@@ -61,9 +64,7 @@ class Kernels:
     def pullback(
         self, params: Tensor, kept: Tensor, w: Tensor, for_params: bool, for_inputs: bool
     ) -> Pair:
-        return self._run(
-            "pullback", params, kept, w, w=dense(w), for_params=for_params, for_inputs=for_inputs
-        )
+        return self._run("pullback", params, kept, w.shape, for_params, for_inputs, w=dense(w))
 
     def curvature(
         self,
@@ -75,44 +76,40 @@ class Kernels:
         dx: Tensor | None,
         w: Tensor | None,
         for_inputs: bool,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-        outputs = memory.empty(*shape)
-        u, dx, w = (None if x is None else dense(x) for x in (u, dx, w))
-        v = dense_rows(v)
+        kept_tangent: Tensor | None = None,
+    ) -> Triple:
         pulls = u is not None or w is not None
+        outputs = None if pulls and kept_tangent is not None else memory.empty(*shape)
+        u, dx, w = (None if x is None else dense(x) for x in (u, dx, w))
         for_inputs = pulls and (for_inputs or dx is not None)
-        gradients = self._run(
-            "curvature", params, kept, outputs, None, u, v, dx, w, outputs, pulls, for_inputs
-        )
-        return *gradients, outputs
+        arrays = u, dense_rows(v), dx, w, kept_tangent, outputs
+        return *self._run("curvature", params, kept, shape, pulls, for_inputs, *arrays), outputs
 
     def _run(
         self,
         kind: Kind,
         params: Tensor,
         kept: Tensor | None,
-        like_outputs: Tensor,
-        inputs: Tensor | None = None,
+        shape: tuple[int, ...],
+        for_params: bool = False,
+        for_inputs: bool = False,
         u: Tensor | None = None,
         v: Tensor | None = None,
         dx: Tensor | None = None,
         w: Tensor | None = None,
+        kept_tangent: Tensor | None = None,
         outputs: Tensor | None = None,
-        for_params: bool = False,
-        for_inputs: bool = False,
+        inputs: Tensor | None = None,
     ) -> Pair:
-        entry = self._entry(kind, with_inputs=for_inputs or dx is not None)
-        params, members = dense_rows(params), params.shape[0]
-        samples = like_outputs.numel() // (members * self.sizes[-1])
+        entry = self._entry(kind, for_inputs or dx is not None)
+        params, members, samples = dense_rows(params), shape[0], math.prod(shape[1:-1])
         chunks, chunk_samples = _chunking(samples, self.size)
         threads = threads_for(members * chunks, members * samples * self.size)
         if chunks == 2 and chunk_samples == TILE and members % threads == 0:
             # One chunk of two tiles makes the same sum, and saves a copy of the gradient.
             chunks, chunk_samples = 1, 2 * TILE
         gradient = new_gradient(chunks, members, self.size) if for_params else None
-        input_gradient = None
-        if for_inputs:
-            input_gradient = memory.large(*like_outputs.shape[:-1], self.sizes[0])
+        input_gradient = memory.large(*shape[:-1], self.sizes[0]) if for_inputs else None
         job = Job(
             claimed=0,
             members=members,
@@ -121,6 +118,7 @@ class Kernels:
             chunk_samples=chunk_samples,
             scratch=memory.scratch(threads * self._scratch_floats),
             kept=address(kept),
+            kept_tangent=address(kept_tangent),
             params=params.data_ptr(),
             params_stride=params.stride(0),
             tangent=address(v),
@@ -152,6 +150,7 @@ class Kernels:
         self._entries[kind, with_inputs] = compile_entry(emitter, kind)
 
 
+@lru_cache
 def _chunking(samples: int, size: int) -> tuple[int, int]:
     """Return the number and length of a member's chunks, which fix the order of every sum."""
     chunks = min(-(-samples // CHUNK_SAMPLES), MOST_CHUNKS)
