@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from metarl.algorithms.agent import Agent
 from metarl.algorithms.sac import SquashedActions
 from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
 from metarl.algorithms.top import ARMS, BanditState, OptimismBandit, QuantileReturns
-from metarl.core.problem import StepState
 from metarl.core.protocols import Metrics, Params
 from metarl.core.transitions import Transitions
 from metarl.losses.bellman import td_target
@@ -23,36 +23,21 @@ from metarl.nets.policies import NetworkPolicy
 from metarl.steps.epochs import adam
 
 
-class Agent(NamedTuple):
-    """All that the update changes, for each member."""
+class Climb(NamedTuple):
+    """The slopes of the actor's loss at each sample, and what the loss is made of."""
 
-    theta: Params
-    """What the actor's optimizer moves: `actor` itself, or the row that it is adapted from."""
-    actor: Params
-    critic: Params
-    target_actor: Params
-    target_critic: Params
-    log_temperature: Tensor
-    optimism: Tensor
-    bandits: list[BanditState]
-    updates: int
-    actor_state: StepState
-    critic_state: StepState
-    temperature_state: StepState
-
-    @classmethod
-    def fresh(
-        cls, actor: Params, critic: Params, log_temperature: Tensor, optimism: Tensor
-    ) -> "Agent":
-        """Return an agent with no history: its targets are copies, its optimizers new."""
-        return cls(
-            actor, actor, critic, actor, critic, log_temperature, optimism, [], 0, {}, {}, {}
-        )
+    for_mean: Tensor
+    for_log_std: Tensor
+    values: Tensor
+    log_prob: Tensor | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCritic:
-    """Fit the critics to one-step targets, then move the actor uphill on them."""
+    """Fit the critics to one-step targets, then move the actor uphill on them.
+
+    The losses' slopes are in closed form, since autograd would cost more than small networks do.
+    """
 
     policy: NetworkPolicy
     critics: ActionValues
@@ -94,7 +79,7 @@ class ActorCritic:
     ) -> Agent:
         """Take one step. With `adapt`, the actors are `adapt(theta)`, and theta learns."""
         noise = self.noise(batch, rng)
-        gradient = self._critic_gradient(agent, batch, noise[0])
+        gradient, _ = self.critic_gradient(agent, batch, noise[0])
         return self.step(agent, gradient, batch.observations, noise[1], adapt)
 
     def step(
@@ -106,30 +91,73 @@ class ActorCritic:
         adapt: Callable[[Params], Params] | None = None,
     ) -> Agent:
         """Move the critics down their gradient, then the actor and the targets if they are due."""
-        critic, state = adam(agent.critic, critic_gradient, agent.critic_state, self.critic_lr)
-        agent = agent._replace(critic=critic, critic_state=state, updates=agent.updates + 1)
+        agent = self.move_critics(agent, critic_gradient)
         if agent.updates % self.actor_interval == 0:
             agent = self._improve_actor(agent, observations, noise, adapt)
-        if agent.updates % self.target_interval == 0:
-            lagging = (
-                agent.actor if self.actions.soft else agent.target_actor.lerp(agent.actor, self.tau)
-            )
-            critic = agent.target_critic.lerp(agent.critic, self.tau)
-            agent = agent._replace(target_actor=lagging, target_critic=critic)
-        return agent
+        return self.move_targets(agent)
+
+    def move_critics(self, agent: Agent, gradient: Tensor) -> Agent:
+        """Take the critics' step, which counts as an update."""
+        critic, state = adam(agent.critic, gradient, agent.critic_state, self.critic_lr)
+        return agent._replace(critic=critic, critic_state=state, updates=agent.updates + 1)
+
+    def move_actor(self, agent: Agent, gradient: Tensor) -> Agent:
+        if self.held is not None:
+            gradient[:, self.held.nonzero().flatten().tolist()] = 0
+        theta, state = adam(agent.theta, gradient, agent.actor_state, self.actor_lr)
+        return agent._replace(theta=theta, actor=theta, actor_state=state)
+
+    def move_temperature(self, agent: Agent, surplus: Tensor) -> Agent:
+        """Lower the temperature where the entropy has a `surplus` over its target."""
+        moved, state = adam(agent.log_temperature, surplus, agent.temperature_state, self.actor_lr)
+        return agent._replace(log_temperature=moved, temperature_state=state)
+
+    def move_targets(self, agent: Agent) -> Agent:
+        """Move them if they are due. A soft actor is its own target."""
+        if agent.updates % self.target_interval:
+            return agent
+        actor = agent.actor if self.actions.soft else agent.target_actor.lerp(agent.actor, self.tau)
+        critic = agent.target_critic.lerp(agent.critic, self.tau)
+        return agent._replace(target_actor=actor, target_critic=critic)
 
     @torch.no_grad()
     def targets(self, agent: Agent, batch: Transitions, noise: Tensor) -> Tensor:
         """Return y = r + discount * (Q_target(s', a') - temperature * log pi(a'|s'))."""
-        actor = agent.actor if self.actions.soft else agent.target_actor
-        action, log_prob = self.actions.following(self._pi(actor, batch.next_observations), noise)
-        values = self.critics(agent.target_critic, batch.next_observations, action)
-        return td_target(
-            batch.rewards,
-            batch.terminated,
-            self._soft_value(agent, values, log_prob),
-            self.discount,
+        pi = self._pi(
+            agent.actor if self.actions.soft else agent.target_actor, batch.next_observations
         )
+        following = self.following_value(agent, pi, batch.next_observations, noise)
+        return td_target(batch.rewards, batch.terminated, following, self.discount)
+
+    def following_value(self, agent: Agent, pi: Gaussian, states: Tensor, noise: Tensor) -> Tensor:
+        action, log_prob = self.actions.following(pi, noise)
+        return self.soft_value(agent, self.critics(agent.target_critic, states, action), log_prob)
+
+    def critic_gradient(
+        self, agent: Agent, batch: Transitions, noise: Tensor, for_inputs: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the gradient of `critic_loss`, and if asked its slope in each state and action."""
+        targets = self.targets(agent, batch, noise)
+        values, pull = self.critics.linearize(
+            agent.critic, batch.observations, batch.actions, for_inputs=for_inputs
+        )
+        gradient, slope = pull(self.returns.slope(values, targets))
+        assert gradient is not None
+        return gradient, slope
+
+    def climb(
+        self, agent: Agent, pi: Gaussian, states: Tensor, noise: Tensor, weights: Tensor | float
+    ) -> Climb:
+        """Differentiate `actor_loss` in the policy's outputs. `weights` are the samples'."""
+        actions, log_prob = self.actions.own(pi, noise)
+        values, pull = self.critics.linearize(
+            agent.critic, states, actions, self.first_critic, for_params=False, for_inputs=True
+        )
+        _, slope = pull(self.returns.shares(values, agent.optimism).mul_(weights / -values.size(3)))
+        assert slope is not None
+        for_actions, weight = slope[..., states.size(2) :], self.alpha(agent) * weights
+        slopes = self.actions.pullback(pi, noise, actions, for_actions, weight)
+        return Climb(*slopes, values, log_prob)
 
     def critic_loss(
         self, agent: Agent, critic: Params, batch: Transitions, noise: Tensor
@@ -144,7 +172,7 @@ class ActorCritic:
         """Return -E[Q(s, a) - temperature * log pi(a|s)] for a from `actor`, and log pi."""
         action, log_prob = self.actions.own(self._pi(actor, observations), noise)
         values = self.critics(agent.critic, observations, action, self.first_critic)
-        return -self._soft_value(agent, values, log_prob).mean((1, 2)), log_prob
+        return -self.soft_value(agent, values, log_prob).mean((1, 2)), log_prob
 
     def after_episodes(
         self, agent: Agent, results: Sequence[tuple[int, float]], rng: np.random.Generator
@@ -176,7 +204,7 @@ class ActorCritic:
         if log_prob is not None:
             found |= {
                 "policy/entropy": -log_prob,
-                "policy/temperature": self._temperature(agent),
+                "policy/temperature": self.alpha(agent),
             }
         return {name: value.mean().item() for name, value in found.items()} | self.chances(agent)
 
@@ -192,14 +220,16 @@ class ActorCritic:
         noise = rng.standard_normal((2, 1, *batch.actions.shape[1:]), np.float32)
         return torch.as_tensor(noise).to(batch.actions)
 
-    @torch.enable_grad()
-    def _critic_gradient(self, agent: Agent, batch: Transitions, noise: Tensor) -> Tensor:
-        critic = agent.critic.detach().requires_grad_()
-        values = self.critics(critic, batch.observations, batch.actions)
-        slope = self.returns.slope(values.detach(), self.targets(agent, batch, noise))
-        return torch.autograd.grad(values, critic, slope)[0]
+    def alpha(self, agent: Agent) -> Tensor:
+        """Return each member's temperature, `[member, 1, 1]`."""
+        if self.falling_temperature is None:
+            return agent.log_temperature.exp().unsqueeze(2)
+        return torch.full_like(agent.log_temperature, float(self.falling_temperature)).unsqueeze(2)
 
-    @torch.enable_grad()
+    def soft_value(self, agent: Agent, values: Tensor, log_prob: Tensor | None) -> Tensor:
+        value = self.returns.combine(values, agent.optimism)
+        return value if log_prob is None else value.addcmul(self.alpha(agent), log_prob, value=-1)
+
     def _improve_actor(
         self,
         agent: Agent,
@@ -207,32 +237,21 @@ class ActorCritic:
         noise: Tensor,
         adapt: Callable[[Params], Params] | None,
     ) -> Agent:
-        theta = agent.theta.detach().requires_grad_()
-        actor = adapt(theta) if adapt else theta
-        loss, log_prob = self.actor_loss(agent, actor, observations, noise)
-        (gradient,) = torch.autograd.grad(loss.sum(), theta)
-        if self.held is not None:
-            gradient[:, self.held.nonzero().flatten().tolist()] = 0
-        theta, state = adam(agent.theta, gradient, agent.actor_state, self.actor_lr)
-        agent = agent._replace(
-            theta=theta, actor=actor.detach() if adapt else theta, actor_state=state
-        )
-        if log_prob is None or self.target_entropy is None:
+        actor = theta = agent.theta
+        if adapt:
+            with torch.enable_grad():
+                actor = adapt(theta := theta.detach().requires_grad_())
+        pi, pull = self.policy.linearize(actor.detach(), observations)
+        climb = self.climb(agent, pi, observations, noise, 1 / observations.size(1))
+        gradient = pull(climb.for_mean, climb.for_log_std)
+        if adapt:
+            (gradient,) = torch.autograd.grad(actor, theta, gradient)
+        agent = self.move_actor(agent, gradient)
+        if adapt:
+            agent = agent._replace(actor=actor.detach())
+        if climb.log_prob is None or self.target_entropy is None:
             return agent
-        surplus = -log_prob.detach().mean(1) - self.target_entropy
-        log_alpha, state = adam(
-            agent.log_temperature, surplus, agent.temperature_state, self.actor_lr
-        )
-        return agent._replace(log_temperature=log_alpha, temperature_state=state)
-
-    def _soft_value(self, agent: Agent, values: Tensor, log_prob: Tensor | None) -> Tensor:
-        value = self.returns.combine(values, agent.optimism)
-        return value if log_prob is None else value - self._temperature(agent)[:, None] * log_prob
-
-    def _temperature(self, agent: Agent) -> Tensor:
-        if self.falling_temperature is None:
-            return agent.log_temperature.exp()
-        return torch.full_like(agent.log_temperature, float(self.falling_temperature))
+        return self.move_temperature(agent, -self.target_entropy - climb.log_prob.mean(1))
 
     def _pi(self, actor: Params, observations: Tensor) -> Gaussian:
         pi = self.policy.at(actor, observations)

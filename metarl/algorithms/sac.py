@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from torch import Tensor
-from torch.nn.functional import softplus
 
+from metarl.algorithms.td3 import through_tanh
 from metarl.nets.distributions import Gaussian
 
 
@@ -27,9 +27,20 @@ class SquashedActions:
 
         Both terms are in forms that stay finite where the spread is tiny or tanh(u) rounds to 1.
         """
-        u = pi.sample(noise)
-        log_normal = -0.5 * (noise * noise + math.log(math.tau)) - pi.log_std
-        log_slope = 2 * (math.log(2) - u - softplus(-2 * u))
-        return u.tanh(), (log_normal - log_slope).sum(-1, keepdim=True)
+        u = pi.mean.addcmul(pi.log_std.exp(), noise)
+        # -log(1 - tanh(u)^2) = 2 log(exp(u) + exp(-u)) - log 4
+        varying = pi.log_std.sub(u.logaddexp(-u), alpha=2).addcmul(noise, noise, value=0.5)
+        constant = u.size(-1) * (math.log(4) + 0.5 * math.log(math.tau))
+        return u.tanh(), -constant - varying.sum(-1, keepdim=True)
 
     following = own
+
+    def pullback(
+        self, pi: Gaussian, noise: Tensor, actions: Tensor, for_actions: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the slopes of for_actions . a + weight * log pi(a) in the mean and in log_std.
+
+        In u, a has the slope 1 - a^2, and log pi the slope 2 a. In log_std itself, log pi has -1.
+        """
+        for_u = through_tanh(actions, for_actions).addcmul_(actions, weight, value=2)
+        return for_u, (pi.log_std.exp() * noise).mul_(for_u).sub_(weight)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from metarl.losses import bellman
@@ -38,6 +39,16 @@ class DeterministicActions:
         )
         return (pi.mean.tanh() + smoothing).clamp(-1, 1), None
 
+    def pullback(
+        self, pi: Gaussian, noise: Tensor, actions: Tensor, for_actions: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the slopes of for_actions . a in the mean and in log_std, for `own` actions a."""
+        return through_tanh(actions, for_actions), torch.zeros_like(actions)
+
+
+def through_tanh(outputs: Tensor, slope: Tensor) -> Tensor:
+    return slope.addcmul(slope, outputs * outputs, value=-1)
+
 
 @dataclass(frozen=True)
 class ExpectedReturns:
@@ -47,6 +58,11 @@ class ExpectedReturns:
 
     def combine(self, values: Tensor, optimism: Tensor) -> Tensor:
         return values.amin(1)
+
+    def shares(self, values: Tensor, optimism: Tensor) -> Tensor:
+        """Return the slope of `combine` in the values. Critics that tie share it."""
+        lowest = (values == values.amin(1, keepdim=True)).to(values.dtype)
+        return lowest.div_(lowest.sum(1, keepdim=True))
 
     def loss(self, values: Tensor, targets: Tensor) -> Tensor:
         return bellman.squared_error(values, targets)

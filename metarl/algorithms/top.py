@@ -26,6 +26,12 @@ class QuantileReturns:
         std = (first - second).abs() / math.sqrt(2)
         return (first + second) / 2 + optimism.view(-1, 1, 1) * std
 
+    def shares(self, values: Tensor, optimism: Tensor) -> Tensor:
+        """Return the slope of `combine` in the values."""
+        return (values - values.flip(1)).sign_().mul_(
+            optimism.view(-1, 1, 1, 1) / math.sqrt(2)
+        ) + 0.5
+
     def loss(self, values: Tensor, targets: Tensor) -> Tensor:
         return bellman.quantile_huber(values, targets, self.huber)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from metarl.core.protocols import Params
+from metarl.nets.linearized import Pullback, linearize
 from metarl.nets.network import Layout, Network, nested
 
 
@@ -67,7 +68,38 @@ class ActionValues:
         self, params: Params, observations: Tensor, actions: Tensor, only_first: bool = False
     ) -> Tensor:
         """Map `[member, sample, column]` inputs to `[member, critic, sample, output]`."""
-        count, size = 1 if only_first else self.count, self.network.size
-        inputs = torch.cat([observations, actions], 2).unsqueeze(1).expand(-1, count, -1, -1)
-        stacked = params[:, :size] if only_first else params.reshape(-1, size)
-        return self.network(stacked, inputs.flatten(0, 1)).unflatten(0, (-1, count))
+        stacked, inputs = self._stacked(params, observations, actions, only_first)
+        values = self.network(stacked, inputs)
+        return values.view(len(params), -1, *values.shape[1:])
+
+    def linearize(
+        self,
+        params: Params,
+        observations: Tensor,
+        actions: Tensor,
+        only_first: bool = False,
+        for_params: bool = True,
+        for_inputs: bool = False,
+    ) -> tuple[Tensor, Pullback]:
+        """Return the values and their pullback, whose inputs are observation and action."""
+        stacked, inputs = self._stacked(params, observations, actions, only_first)
+        values, pull = linearize(self.network, stacked, inputs, for_params, for_inputs)
+        by_critic = len(params), -1, inputs.size(1)
+
+        def pullback(slope: Tensor) -> tuple[Tensor | None, Tensor | None]:
+            gradient, each = pull(slope.flatten(0, 1))
+            return (
+                None if gradient is None else gradient.reshape(len(params), -1),
+                None if each is None else each.reshape(*by_critic, each.size(2)).sum(1),
+            )
+
+        return values.view(*by_critic, values.size(2)), pullback
+
+    def _stacked(
+        self, params: Params, observations: Tensor, actions: Tensor, only_first: bool
+    ) -> tuple[Params, Tensor]:
+        """Return the parameters and the inputs, with a member for each critic."""
+        inputs, size = torch.cat([observations, actions], 2), self.network.size
+        if only_first or self.count == 1:
+            return params[:, :size], inputs
+        return params.reshape(-1, size), torch.stack([inputs] * self.count, 1).flatten(0, 1)

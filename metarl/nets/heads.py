@@ -14,6 +14,7 @@ from metarl.nets.network import Layout, nested
 
 ILLEGAL_LOGIT = -1e9
 """Its probability is exactly 0. Unlike -inf it keeps 0 * log 0, and its derivatives, at 0."""
+_OFFSETS = (-12, 4)  # how far a state may move the logarithm of the standard deviation
 
 
 class Head(ABC):
@@ -76,10 +77,19 @@ class GaussianHead(Head):
     def __call__(self, params: Params, outputs: Tensor) -> Gaussian:
         if self.std_mode == "state":
             mean, offset = outputs.chunk(2, -1)
-            return Gaussian(mean, self.log_std + offset.clamp(-12, 4))
+            return Gaussian(mean, self.log_std + offset.clamp(*_OFFSETS))
         if self.std_mode == "fixed":
             return Gaussian(outputs, outputs.new_full((self.columns,), self.log_std))
         return Gaussian(outputs, params.view(-1, *[1] * (outputs.dim() - 2), self.columns))
+
+    def pullback(
+        self, outputs: Tensor, for_mean: Tensor, for_log_std: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """Map slopes at `[member, sample]` to those in the outputs and in its parameters."""
+        if self.std_mode == "state":
+            offset = outputs[..., self.columns :]
+            return torch.cat([for_mean, for_log_std * (offset.clamp(*_OFFSETS) == offset)], 2), None
+        return for_mean, for_log_std.sum(1) if self.size else None
 
     def unpack(self, packed: Tensor) -> Gaussian:
         return Gaussian(*packed.chunk(2, -1))

@@ -62,10 +62,14 @@ class MLP:
 
     def __call__(self, params: Tensor, inputs: Tensor) -> Tensor:
         """Map params [member, size] and inputs [member, ..., in] to [member, ..., out]."""
-        compiled = self.tuned and self.activation in TUNED_ACTIVATIONS
-        if compiled and tuned.suits(self.sizes, self.size, params, inputs):
+        if self.compiles(params, inputs):
             return tuned.call(self.sizes, self.activation, self.plain, params, inputs)
         return in_runs(self.plain, params, inputs)
+
+    def compiles(self, params: Tensor, inputs: Tensor) -> bool:
+        """Tell whether this call takes the tuned path."""
+        wanted = self.tuned and self.activation in TUNED_ACTIVATIONS
+        return wanted and tuned.suits(self.sizes, self.size, params, inputs)
 
     def activate(self, values: Tensor) -> Tensor:
         return ACTIVATIONS[self.activation].function(values)

@@ -12,8 +12,10 @@ from torch import Tensor
 from metarl.core.errors import RunError
 from metarl.core.protocols import Decision, Distribution, Params, members_for
 from metarl.core.rollouts import Rollouts
-from metarl.nets.encoder import Encoder
-from metarl.nets.heads import ILLEGAL_LOGIT, Head
+from metarl.nets.distributions import Gaussian
+from metarl.nets.encoder import EncodedMLP, Encoder
+from metarl.nets.heads import ILLEGAL_LOGIT, GaussianHead, Head
+from metarl.nets.linearized import linearize
 from metarl.nets.memory import Memory, unroll_from_zero
 from metarl.nets.mlp import MLP
 from metarl.nets.network import Layout, nested
@@ -97,6 +99,28 @@ class NetworkPolicy:
         outputs = self.body(own.body, self._encoded(own, observations))
         return self.distribution(own, outputs, illegal)
 
+    def linearize(
+        self, params: Params, observations: Tensor
+    ) -> tuple[Gaussian, Callable[[Tensor, Tensor], Tensor]]:
+        """Return a Gaussian `at`, and a map from slopes in its mean and log_std to the gradient."""
+        head, layers = self.head, self.body
+        if not (type(self) is NetworkPolicy and type(head) is GaussianHead):
+            packed, pull_packed = linearize(lambda *x: self.at(*x).pack(), params, observations)
+            return Gaussian(*packed.chunk(2, -1)), lambda *x: _given(
+                pull_packed(torch.cat(x, -1))[0]
+            )
+        network = layers if self.encoder is None else EncodedMLP(self.encoder, layers)
+        own, spread, rest = params.tensor_split([network.size, self.size], 1)
+        outputs, pull = linearize(network, own, observations)
+
+        def pullback(for_mean: Tensor, for_log_std: Tensor) -> Tensor:
+            for_outputs, for_spread = head.pullback(outputs, for_mean, for_log_std)
+            parts = [_given(pull(for_outputs)[0]), *([] if for_spread is None else [for_spread])]
+            parts += [torch.zeros_like(rest)] if rest.numel() else []
+            return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+        return head(spread, outputs), pullback
+
     def along(
         self, params: Params, observations: Tensor, illegal: Tensor | None = None
     ) -> Distribution:
@@ -178,6 +202,11 @@ class NetworkPolicy:
         else:
             outputs = self.cell.unroll(own.cell, encoded, state, starts)
         return encoded, self._with_bypass(outputs, encoded)
+
+
+def _given(gradient: Tensor | None) -> Tensor:
+    assert gradient is not None
+    return gradient
 
 
 def as_they_are(observations: Tensor) -> Tensor:

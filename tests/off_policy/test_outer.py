@@ -28,10 +28,10 @@ def first_gradient(method, options):
     learner.state = tree_map_only(torch.Tensor, torch.Tensor.double, learner.state)
     learner.accept = lambda raw: accept(cast(raw, torch.float64))
     learner.replay.sample = lambda *args: Transitions(*(x.double() for x in sample(*args)))
-    problem, actor_loss = next_problem(learner), ActorCritic.actor_loss
-    with patch.object(ActorCritic, "actor_loss", autospec=True, side_effect=actor_loss) as spy:
+    problem, climb = next_problem(learner), ActorCritic.climb
+    with patch.object(ActorCritic, "climb", autospec=True, side_effect=climb) as spy:
         state = replace(step, updates=1)(problem, theta, learner.state, rng()).state
-    core, agent, _, observations, noise = spy.call_args_list[0].args
+    core, agent, _, observations, noise, _ = spy.call_args_list[0].args
 
     def loss(moved):
         return core.actor_loss(agent, problem.path(moved)[-1], observations, noise)[0].sum()

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from frozen import assert_close, rng
-from metarl.algorithms.actor_critic import Agent
+from metarl.algorithms.agent import Agent
 from metarl.core.transitions import Transitions
 from metarl.sampling.stream import Stream
 from off_policy.trials import METHODS, Named, Trial, Walk, batch, core_and_agent, stored

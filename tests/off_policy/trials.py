@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 import tiny
 from frozen import normal
-from metarl.algorithms.actor_critic import Agent
+from metarl.algorithms.agent import Agent
 from metarl.config.options import flatten
 from metarl.core.schedule import Schedule
 from metarl.core.seeds import Seed

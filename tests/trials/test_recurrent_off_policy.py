@@ -13,7 +13,7 @@ import frozen
 import metarl
 import tiny
 from frozen import assert_close
-from metarl.methods.recurrent.update import RecurrentAgent
+from metarl.algorithms.agent import Agent
 
 SMALL = {
     "batch": {"tasks": 6, "episodes": 2, "horizon": 3},
@@ -52,12 +52,17 @@ def frozen_update(case, *layers):
     assert 0 < batch.terminated.sum() < 8
     sizes = [learner.policy.size, learner.update.critics.size] * 2
     rows = [0.4 * frozen.normal(1, size, seed=k) for k, size in enumerate(sizes)]
-    return learner.update, RecurrentAgent(*rows, frozen.tensor([-1.0]), 0, {}, {}, {}), batch
+    agent = Agent.fresh(*rows[:2], frozen.tensor([[-1.0]]), frozen.tensor([0.0]))
+    return learner.update, agent._replace(target_actor=rows[2], target_critic=rows[3]), batch
+
+
+def with_core(update, **changes):
+    return replace(update, core=replace(update.core, **changes))
 
 
 def plain_losses(case, update, agent, batch):
     """One sequence and one step at a time."""
-    policy, critics, alpha = update.policy, update.critics, math.exp(-1)
+    policy, critics, alpha = update.core.policy, update.critics, math.exp(-1)
     shape = (2, *batch.observations.shape[1:3], 1, 1, 1)
     own_noise, target_noise = frozen.tensor(frozen.rng().standard_normal(shape, np.float32))
 
@@ -105,12 +110,9 @@ def plain_losses(case, update, agent, batch):
 def test_the_losses_and_their_gradients_are_those_of_a_plain_loop(case):
     update, agent, batch = frozen_update(case)
     rows = [agent.critic.requires_grad_(), agent.actor.requires_grad_()]
-    ours, plain = (
-        update.losses(agent, batch, frozen.rng()),
-        plain_losses(case, update, agent, batch),
-    )
-    together = torch.autograd.grad(ours.critic + ours.actor, rows)
-    for loss, expected, row, gradient in zip(ours[:2], plain, rows, together, strict=True):
+    ours = update.gradients(agent, batch, frozen.rng())
+    plain = plain_losses(case, update, agent, batch)
+    for loss, expected, row, gradient in zip(ours[2:4], plain, rows, ours[:2], strict=True):
         assert_close(loss[0], expected, 1e-7)
         assert_close(gradient, torch.autograd.grad(expected, row)[0], 1e-7)
 
@@ -124,12 +126,12 @@ def test_padding_does_not_reach_the_losses(case):
         rewards=batch.rewards.where(batch.mask, 1e6),
     )
     clean, dirty = (update(agent, x, frozen.rng())[0] for x in (batch, littered))
-    assert_close(torch.cat(dirty[:2], 1), torch.cat(clean[:2], 1))
+    assert_close(torch.cat(dirty[:3], 1), torch.cat(clean[:3], 1))
 
 
 def test_targets_follow_with_their_memories_and_a_memory_can_learn_slowly():
     update, agent, batch = frozen_update("td3", {"method.memory_rate": 0.25})
-    update = replace(update, rates=tuple(x.double() for x in update.rates), tau=0.1)
+    update = with_core(replace(update, rates=tuple(x.double() for x in update.rates)), tau=0.1)
     after = update(agent, batch, frozen.rng())[0]
     assert_close(after.target_critic, 0.9 * agent.target_critic + 0.1 * after.critic)
     assert_close(after.target_actor, 0.9 * agent.target_actor + 0.1 * after.actor)
@@ -138,27 +140,32 @@ def test_targets_follow_with_their_memories_and_a_memory_can_learn_slowly():
     assert [moved[name].max().item() for name in ("memory", "first")] == pytest.approx(
         [0.25e-3, 1e-3], rel=1e-4
     )
-    moved = update.policy.split((after.actor - agent.actor).abs())
+    moved = update.core.policy.split((after.actor - agent.actor).abs())
     assert [x.max().item() for x in moved[1:3]] == pytest.approx([0.25e-3, 1e-3], rel=1e-4)
 
 
 @pytest.mark.parametrize("case", ["sac", "discrete"])
 def test_the_temperature_rises_only_while_the_entropy_is_below_its_target(case):
     update, agent, batch = frozen_update(case)
-    entropy = update.losses(agent, batch, frozen.rng()).entropy.item()
+    entropy = update.gradients(agent, batch, frozen.rng()).entropy.item()
     for shortfall in (-0.01, 0.01):
-        after = replace(update, target_entropy=entropy + shortfall)(agent, batch, frozen.rng())[0]
+        after = with_core(update, target_entropy=entropy + shortfall)(agent, batch, frozen.rng())[0]
         assert (after.log_temperature + 1).item() == pytest.approx(shortfall / 10, rel=1e-3)
 
 
 def test_a_lone_legal_choice_is_the_only_one_that_is_valued():
     update, agent, batch = frozen_update("discrete")
     illegal = torch.tensor([True, False, True]).expand(*batch.observations.shape[:3], 3)
-    losses = update.losses(agent, batch._replace(illegal=illegal), frozen.rng())
-    features = update.critics.features(agent.critic, batch.observations)
-    values = update.critics.values(agent.critic, features).amin(0)[:, :-1, 1]
-    assert_close(losses.actor[0], -values[batch.mask[0]].mean())
-    assert losses.entropy == 0
+    found = update.gradients(agent, batch._replace(illegal=illegal), frozen.rng())
+    states = update.critics.features(agent.critic, batch.observations)
+    own = update.critics.split(agent.critic)
+    values = torch.minimum(
+        *(update.critics.head(own[name], states) for name in ("first", "second"))
+    )
+    values = values.view(8, -1, 3)[:, :-1, 1]
+    assert_close(found.actor_loss[0], -values[batch.mask[0]].mean())
+    assert found.entropy == 0
+    assert not found.actor.any()
 
 
 def test_nothing_is_learned_before_the_warm_up_is_over():

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.algorithms.preprocess import Preprocess
 from metarl.core.protocols import Actor, Metrics
 from metarl.core.rollouts import Rollouts

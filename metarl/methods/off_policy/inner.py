@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import SupportsFloat
 
-from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.core.problem import Update
 from metarl.core.protocols import Metrics, Params
 from metarl.core.schedule import Schedule

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.algorithms.learner import PolicyLearner
 from metarl.core.problem import Update
 from metarl.core.protocols import Params

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.core.problem import Problem, StepState, Update
 from metarl.core.protocols import Params
 from metarl.core.tasks import Task

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metarl.algorithms.actor_critic import ActorCritic, Agent
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.core.problem import StepState, Update
 from metarl.core.protocols import Metrics, Params
 from metarl.core.rollouts import Rollouts
@@ -48,7 +49,7 @@ class LatentActorCritic:
     encoder: ContextEncoder
     kl_weight: float
 
-    @torch.enable_grad()
+    @torch.no_grad()
     def update(
         self,
         trained: PearlState,
@@ -58,14 +59,19 @@ class LatentActorCritic:
     ) -> PearlState:
         """Take one step. `batch` and `context` have a member for each of the same tasks."""
         core, agent = self.core, trained.agent
-        critic, encoder = (p.detach().requires_grad_() for p in (agent.critic, trained.encoder))
-        q = self.posterior(encoder, context)
-        batch = conditioned(batch, q, rng)
+        q, pull = self.encoder.linearize(trained.encoder, context)
+        tasks, states, z = len(q.mean), batch.observations.size(2), draw(q, rng)
+        batch = conditioned(batch, z)
         noise = core.noise(batch, rng)
-        loss = core.critic_loss(agent, critic, batch, noise[0]) + self.kl_weight * kl_to_prior(q)
-        for_critic, for_encoder = torch.autograd.grad(loss, (critic, encoder))
+        for_critic, slope = core.critic_gradient(agent, batch, noise[0], for_inputs=True)
+        assert slope is not None
+        for_z = slope[0, :, states : states + z.size(1)].unflatten(0, (tasks, -1)).sum(1)
+        # z = mean + std * noise, and KL = (mean^2 + std^2 - 1) / 2 - log std.
+        weight = self.kl_weight / tasks
+        for_log_std = (for_z * (z - q.mean)).add_((2 * q.log_std).expm1_(), alpha=weight)
+        for_encoder = pull(for_z.add(q.mean, alpha=weight), for_log_std)
         return PearlState(
-            core.step(agent, for_critic, batch.observations.detach(), noise[1]),
+            core.step(agent, for_critic, batch.observations, noise[1]),
             *adam(trained.encoder, for_encoder, trained.encoder_state, core.critic_lr),
         )
 
@@ -84,7 +90,7 @@ class LatentActorCritic:
     ) -> Metrics:
         q = self.posterior(trained.encoder, context)
         own = {"latent/kl": kl_to_prior(q).item(), "latent/std": q.log_std.exp().mean().item()}
-        return self.core.metrics(trained.agent, conditioned(batch, q, rng), rng) | own
+        return self.core.metrics(trained.agent, conditioned(batch, draw(q, rng)), rng) | own
 
 
 def kl_to_prior(q: Gaussian) -> Tensor:
@@ -93,15 +99,18 @@ def kl_to_prior(q: Gaussian) -> Tensor:
     return q.kl(Gaussian(zero, zero)).mean()
 
 
-def conditioned(batch: Transitions, q: Gaussian, rng: np.random.Generator) -> Transitions:
-    """Append a draw of each task's z to its states, and pool the tasks as one member."""
-    z = q.sample(torch.as_tensor(rng.standard_normal(q.mean.shape)).to(q.mean))
+def draw(q: Gaussian, rng: np.random.Generator) -> Tensor:
+    return q.sample(torch.as_tensor(rng.standard_normal(q.mean.shape)).to(q.mean))
+
+
+def conditioned(batch: Transitions, z: Tensor) -> Transitions:
+    """Append each task's z to its states, and pool the tasks as one member."""
     z = z.unsqueeze(1).expand(-1, batch.rewards.size(1), -1)
     batch = batch._replace(
         observations=torch.cat([batch.observations, z], 2),
-        next_observations=torch.cat([batch.next_observations, z.detach()], 2),
+        next_observations=torch.cat([batch.next_observations, z], 2),
     )
-    return Transitions(*(field.flatten(0, 1).unsqueeze(0) for field in batch))
+    return Transitions(*(field.reshape(1, -1, field.size(2)) for field in batch))
 
 
 @dataclass(kw_only=True)

@@ -6,15 +6,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from metarl.algorithms.actor_critic import ActorCritic
+from metarl.algorithms.agent import Agent
 from metarl.algorithms.sac import SquashedActions
-from metarl.algorithms.td3 import DeterministicActions
+from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
 from metarl.methods.kit import Kit
+from metarl.methods.off_policy.build import scheduled
 from metarl.methods.off_policy.options import OffPolicyOptions, ReplayOptions
 from metarl.methods.recurrent.learner import RecurrentLearner
 from metarl.methods.recurrent.networks import RecurrentCritics
 from metarl.methods.recurrent.options import RecurrentOptions
-from metarl.methods.recurrent.update import RecurrentAgent, RecurrentUpdate
+from metarl.methods.recurrent.update import RecurrentUpdate, usual_entropy
+from metarl.nets.critics import ActionValues
 from metarl.nets.embedded import EmbeddedMemory
+from metarl.nets.heads import Head
 from metarl.nets.network import Layout, columns_where
 from metarl.sampling.episodes import EpisodeBatches
 from metarl.sampling.trial_replay import TrialReplay
@@ -43,24 +48,27 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
     rates, share = None, options.memory_rate
     if share < 1:
         rates = _rates(policy.layout, share).to(actor), _rates(critics.layout, share).to(actor)
-    update = RecurrentUpdate(
+    core = ActorCritic(
         policy=policy,
-        critics=critics,
+        critics=ActionValues(head, 2),
+        returns=ExpectedReturns(),
         discount=kit.settings.advantage.discount,
         tau=shared.tau,
-        actor_lr=kit.learning_rate("off_policy.actor_lr", shared.actor_lr),
-        critic_lr=kit.learning_rate("off_policy.critic_lr", shared.critic_lr),
+        actor_lr=shared.actor_lr,
+        critic_lr=shared.critic_lr,
         actor_interval=shared.actor_interval,
         target_interval=shared.target_interval,
-        rates=rates,
-        **(_soft(kit, shared, choices > 0) if soft else _deterministic(shared)),
+        **(_soft(shared, policy.head) if soft else _deterministic(shared)),
     )
-    log_alpha = actor.new_full((1,), math.log(shared.temperature) if soft else 0.0)
+    if core.target_entropy is None:
+        kit.not_inherited.add("log_temperature")
+    by_default = soft and shared.tune_temperature and shared.target_entropy is None
+    log_alpha = actor.new_full((1, 1), math.log(core.temperature))
     return RecurrentLearner(
         **kit.learner_arguments(),
         params=actor,
-        state=RecurrentAgent(actor, critic, actor, critic, log_alpha, 0, {}, {}, {})._asdict(),
-        update=update,
+        state=Agent.fresh(actor, critic, log_alpha, actor.new_zeros(1))._asdict(),
+        update=RecurrentUpdate(scheduled(kit, core), critics, rates, by_default),
         collector=EpisodeBatches(kit.sampler, kit.settings.batch.tasks, 1),
         replay=TrialReplay(replay.capacity),
         save_replay=replay.save,
@@ -72,12 +80,13 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
     )
 
 
-def _soft(kit: Kit, options: OffPolicyOptions, discrete: bool) -> dict[str, Any]:
-    actions = {"actions": None if discrete else SquashedActions()}
-    if options.tune_temperature:
-        return actions | {"target_entropy": options.target_entropy}
-    weight = kit.entropy_weight("off_policy.temperature", options.temperature)
-    return actions | {"temperature": weight}
+def _soft(options: OffPolicyOptions, head: Head) -> dict[str, Any]:
+    found = {"actions": SquashedActions(), "temperature": options.temperature}
+    if not options.tune_temperature:
+        return found
+    entropy = options.target_entropy
+    usual = usual_entropy(head.columns, head.choices)
+    return found | {"target_entropy": usual if entropy is None else entropy}
 
 
 def _deterministic(options: OffPolicyOptions) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from metarl.algorithms.agent import Agent
 from metarl.core.problem import Update
 from metarl.core.protocols import Actor, Params
 from metarl.meta.trials import TrialLearner
 from metarl.methods.recurrent.networks import SquashedActor
-from metarl.methods.recurrent.update import RecurrentAgent, RecurrentUpdate
+from metarl.methods.recurrent.update import RecurrentUpdate
 from metarl.sampling.episodes import EpisodeBatches
 from metarl.sampling.trial_replay import TrialReplay
 
@@ -26,7 +27,7 @@ class RecurrentLearner(TrialLearner):
     best_share: float
 
     def learn(self, params: Params) -> Update:
-        agent = RecurrentAgent(**self.state)
+        agent = Agent(**self.state)
         with self.sampling():
             actor = self._actor(params, uniform=self.env_steps < self.warmup)
             trials, _ = self.collector.collect(actor, self.stream("sampling"))
@@ -43,16 +44,16 @@ class RecurrentLearner(TrialLearner):
                 observations=preprocess.normalize(raw.observations),
                 rewards=preprocess.scale(raw.rewards),
             )
-            agent, losses = self.update(agent, batch, rng)
+            agent, found = self.update(agent, batch, rng)
         metrics |= {
             "updates": agent.updates,
-            "loss/critic": losses.critic.item(),
-            "loss/actor": losses.actor.item(),
-            "critic/value": losses.value.item(),
+            "loss/critic": found.critic_loss.item(),
+            "loss/actor": found.actor_loss.item(),
+            "critic/value": found.value.item(),
         }
-        if self.update.soft:
-            metrics["policy/entropy"] = losses.entropy.item()
-            metrics["policy/temperature"] = self.update.alpha(agent)
+        if self.update.core.actions.soft:
+            metrics["policy/entropy"] = found.entropy.item()
+            metrics["policy/temperature"] = self.update.core.alpha(agent).item()
         return Update(agent.actor, agent._asdict(), metrics)
 
     def trial_actor(self) -> Actor:
@@ -63,5 +64,5 @@ class RecurrentLearner(TrialLearner):
 
     def _actor(self, params: Params, uniform: bool = False) -> Actor:
         """A discrete actor needs no warm-up of its own, since it starts out close to uniform."""
-        network, actions = self.actor_of(params), self.update.actions
-        return network if actions is None else SquashedActor(network, actions, uniform)
+        network, actions = self.actor_of(params), self.update.core.actions
+        return network if self.policy.head.choices else SquashedActor(network, actions, uniform)

@@ -26,18 +26,16 @@ class RecurrentCritics(NetworkGroup):
         self.encoder, self.memory, self.head, self.bypass = encoder, memory, head, bypass
 
     def features(self, params: Params, observations: Tensor) -> Tensor:
-        """Return what the heads read of the history, along `[1, sequence, time, column]`."""
+        """Map `[1, sequence, time, column]` to what the heads read, `[1, state, column]`."""
         own = self.split(params)
         if self.encoder is not None:
             observations = self.encoder(own["encoder"], observations)
         outputs = unroll_from_zero(self.memory, own["memory"], observations)
-        return torch.cat([outputs, observations[..., : self.bypass]], -1)
+        return torch.cat([outputs, observations[..., : self.bypass]], -1).flatten(1, 2)
 
-    def values(self, params: Params, features: Tensor, actions: Tensor | None = None) -> Tensor:
-        """Return `[2, sequence, time, output]`: one for these `actions`, or one for each choice."""
-        inputs = features if actions is None else torch.cat([features, actions], -1)
-        heads = params[:, -2 * self.head.size :].view(2, -1)
-        return self.head(heads, inputs.expand(2, -1, -1, -1))
+    def heads(self, params: Params) -> Params:
+        """Return the heads' columns, as a view."""
+        return params[:, -2 * self.head.size :]
 
 
 @dataclass(frozen=True)
