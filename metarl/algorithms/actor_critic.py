@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, SupportsFloat
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from metarl.algorithms.agent import Agent
+from metarl.algorithms.compiled_update import CompiledUpdate
 from metarl.algorithms.sac import SquashedActions
 from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
 from metarl.algorithms.top import ARMS, BanditState, OptimismBandit, QuantileReturns
@@ -134,16 +136,31 @@ class ActorCritic:
         return self.soft_value(agent, self.critics(agent.target_critic, states, action), log_prob)
 
     def critic_gradient(
-        self, agent: Agent, batch: Transitions, noise: Tensor, for_inputs: bool = False
+        self, agent: Agent, batch: Transitions, noise: Tensor, for_states: bool = False
     ) -> tuple[Tensor, Tensor | None]:
-        """Return the gradient of `critic_loss`, and if asked its slope in each state and action."""
+        """Return the gradient of `critic_loss`, and if asked its slope in each state."""
+        actor = agent.actor if self.actions.soft else agent.target_actor
+        if (compiled := self._compiled) and compiled.suits(agent, actor, batch.observations):
+            return compiled.critic_gradient(
+                agent, actor, self.alpha(agent), batch, noise, for_states
+            )
         targets = self.targets(agent, batch, noise)
         values, pull = self.critics.linearize(
-            agent.critic, batch.observations, batch.actions, for_inputs=for_inputs
+            agent.critic, batch.observations, batch.actions, for_inputs=for_states
         )
         gradient, slope = pull(self.returns.slope(values, targets))
         assert gradient is not None
-        return gradient, slope
+        return gradient, None if slope is None else slope[..., : batch.observations.size(2)]
+
+    def actor_gradient(
+        self, agent: Agent, actor: Params, states: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the gradient of `actor_loss`, and log pi."""
+        if (compiled := self._compiled) and compiled.suits(agent, actor, states):
+            return compiled.actor_gradient(agent, actor, self.alpha(agent), states, noise)
+        pi, pull = self.policy.linearize(actor, states)
+        climb = self.climb(agent, pi, states, noise, 1 / states.size(1))
+        return pull(climb.for_mean, climb.for_log_std), climb.log_prob
 
     def climb(
         self, agent: Agent, pi: Gaussian, states: Tensor, noise: Tensor, weights: Tensor | float
@@ -241,17 +258,19 @@ class ActorCritic:
         if adapt:
             with torch.enable_grad():
                 actor = adapt(theta := theta.detach().requires_grad_())
-        pi, pull = self.policy.linearize(actor.detach(), observations)
-        climb = self.climb(agent, pi, observations, noise, 1 / observations.size(1))
-        gradient = pull(climb.for_mean, climb.for_log_std)
+        gradient, log_prob = self.actor_gradient(agent, actor.detach(), observations, noise)
         if adapt:
             (gradient,) = torch.autograd.grad(actor, theta, gradient)
         agent = self.move_actor(agent, gradient)
         if adapt:
             agent = agent._replace(actor=actor.detach())
-        if climb.log_prob is None or self.target_entropy is None:
+        if log_prob is None or self.target_entropy is None:
             return agent
-        return self.move_temperature(agent, -self.target_entropy - climb.log_prob.mean(1))
+        return self.move_temperature(agent, -self.target_entropy - log_prob.mean(1))
+
+    @cached_property
+    def _compiled(self) -> CompiledUpdate | None:
+        return CompiledUpdate.of(self)
 
     def _pi(self, actor: Params, observations: Tensor) -> Gaussian:
         pi = self.policy.at(actor, observations)

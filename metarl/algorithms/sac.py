@@ -43,4 +43,4 @@ class SquashedActions:
         In u, a has the slope 1 - a^2, and log pi the slope 2 a. In log_std itself, log pi has -1.
         """
         for_u = through_tanh(actions, for_actions).addcmul_(actions, weight, value=2)
-        return for_u, (pi.log_std.exp() * noise).mul_(for_u).sub_(weight)
+        return for_u, (for_u * noise).mul_(pi.log_std.exp()).sub_(weight)

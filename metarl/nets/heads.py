@@ -14,7 +14,7 @@ from metarl.nets.network import Layout, nested
 
 ILLEGAL_LOGIT = -1e9
 """Its probability is exactly 0. Unlike -inf it keeps 0 * log 0, and its derivatives, at 0."""
-_OFFSETS = (-12, 4)  # how far a state may move the logarithm of the standard deviation
+OFFSETS = (-12, 4)  # how far a state may move the logarithm of the standard deviation
 
 
 class Head(ABC):
@@ -77,7 +77,7 @@ class GaussianHead(Head):
     def __call__(self, params: Params, outputs: Tensor) -> Gaussian:
         if self.std_mode == "state":
             mean, offset = outputs.chunk(2, -1)
-            return Gaussian(mean, self.log_std + offset.clamp(*_OFFSETS))
+            return Gaussian(mean, self.log_std + offset.clamp(*OFFSETS))
         if self.std_mode == "fixed":
             return Gaussian(outputs, outputs.new_full((self.columns,), self.log_std))
         return Gaussian(outputs, params.view(-1, *[1] * (outputs.dim() - 2), self.columns))
@@ -88,7 +88,7 @@ class GaussianHead(Head):
         """Map slopes at `[member, sample]` to those in the outputs and in its parameters."""
         if self.std_mode == "state":
             offset = outputs[..., self.columns :]
-            return torch.cat([for_mean, for_log_std * (offset.clamp(*_OFFSETS) == offset)], 2), None
+            return torch.cat([for_mean, for_log_std * (offset.clamp(*OFFSETS) == offset)], 2), None
         return for_mean, for_log_std.sum(1) if self.size else None
 
     def unpack(self, packed: Tensor) -> Gaussian:

@@ -66,10 +66,15 @@ class MLP:
             return tuned.call(self.sizes, self.activation, self.plain, params, inputs)
         return in_runs(self.plain, params, inputs)
 
+    @cached_property
+    def is_tuned(self) -> bool:
+        """Whether the kernels serve this network, given float32 on the CPU."""
+        fits = min(self.sizes) > 0 and max(self.sizes) <= tuned.WIDEST
+        return self.tuned and fits and self.activation in TUNED_ACTIVATIONS
+
     def compiles(self, params: Tensor, inputs: Tensor) -> bool:
         """Tell whether this call takes the tuned path."""
-        wanted = self.tuned and self.activation in TUNED_ACTIVATIONS
-        return wanted and tuned.suits(self.sizes, self.size, params, inputs)
+        return self.is_tuned and tuned.suits(self.sizes, self.size, params, inputs)
 
     def activate(self, values: Tensor) -> Tensor:
         return ACTIVATIONS[self.activation].function(values)

@@ -64,7 +64,8 @@ class Replay:
         places = (rng.random(size) * np.minimum(held, span or self.capacity)).astype(np.intp)
         if span is not None:
             places = (places + rng.integers(held)) % held
-        rows = self.rows[members[:, None], places]
+        every = self.rows.reshape(-1, self.rows.shape[2])
+        rows = every.take(places + self.capacity * members[:, None], axis=0)
         return Transitions(*torch.as_tensor(rows, device=device).split_with_sizes(self.widths, 2))
 
     def resize(self, capacity: int) -> None:

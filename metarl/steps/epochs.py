@@ -1,6 +1,5 @@
 """Passes of minibatch Adam: the step of VPG, the PPOs and value functions."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import SupportsFloat
@@ -20,13 +19,25 @@ def adam(
     if "count" not in state:
         zeros = torch.zeros_like(params)
         state = {**state, "count": 0, "mean": zeros, "square": zeros}
-    count = state["count"] + 1
-    mean = state["mean"].lerp(gradient, 0.1)
-    # Without the 1e-30, a dead unit's square turns subnormal, where sqrt is thirty times slower.
-    square = gradient.new_tensor(1e-30).addcmul(gradient, gradient).lerp_(state["square"], 0.999)
-    correction = math.sqrt(1 - 0.999**count)
-    denominator = square.sqrt().add_(epsilon * correction)
-    params = params.addcdiv(mean, denominator, value=-float(lr) * correction / (1 - 0.9**count))
+    count, dense = state["count"] + 1, torch.contiguous_format
+    params, mean = (x.detach().clone(memory_format=dense) for x in (params, state["mean"]))
+    # Without the floor, a dead unit's square turns subnormal, where sqrt is thirty times slower.
+    square = state["square"].clamp_min(1e-30)
+    torch._fused_adam_(  # the kernel of torch.optim.Adam, which itself takes seconds to import
+        [params],
+        [gradient.contiguous()],
+        [mean],
+        [square],
+        [],
+        [torch.scalar_tensor(count, dtype=torch.float32, device=params.device)],
+        lr=float(lr),
+        beta1=0.9,
+        beta2=0.999,
+        weight_decay=0.0,
+        eps=epsilon,
+        amsgrad=False,
+        maximize=False,
+    )
     return params, {**state, "count": count, "mean": mean, "square": square}
 
 

@@ -1,5 +1,7 @@
 """What an ending does to the target, through the real sampler and replay, in every role."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -59,7 +61,7 @@ def learned_from(monkeypatch):
 def test_the_target_of_the_last_step(learned_from, role, attributes, target):
     steps = learned_from(Trial(role, "ddpg", type("Ending", (Three,), attributes)))
     judge = Trial("alone", "ddpg", Three)
-    core = ActorCritic(**vars(judge.learner.core) | {"critics": values})
+    core = replace(judge.learner.core, critics=values)
     targets, last = core.targets(judge.agent, steps, steps.actions), steps.observations[..., 0] == 2
     assert_close(targets[last].unique(), [target], 1e-6)
     assert_close(targets[~last].unique(), [1 - 0.9 * 5], 1e-6)

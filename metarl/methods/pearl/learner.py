@@ -63,9 +63,9 @@ class LatentActorCritic:
         tasks, states, z = len(q.mean), batch.observations.size(2), draw(q, rng)
         batch = conditioned(batch, z)
         noise = core.noise(batch, rng)
-        for_critic, slope = core.critic_gradient(agent, batch, noise[0], for_inputs=True)
+        for_critic, slope = core.critic_gradient(agent, batch, noise[0], for_states=True)
         assert slope is not None
-        for_z = slope[0, :, states : states + z.size(1)].unflatten(0, (tasks, -1)).sum(1)
+        for_z = slope[0, :, states:].unflatten(0, (tasks, -1)).sum(1)
         # z = mean + std * noise, and KL = (mean^2 + std^2 - 1) / 2 - log std.
         weight = self.kl_weight / tasks
         for_log_std = (for_z * (z - q.mean)).add_((2 * q.log_std).expm1_(), alpha=weight)

@@ -75,14 +75,14 @@ def suits(sizes: tuple[int, ...], size: int, params: Tensor, inputs: Tensor) -> 
     )
 
 
-def is_constant(state: Tensor, shape: tuple[int, ...]) -> bool:
-    """Tell whether the kernels can take `state`, in which they give no derivative."""
+def is_constant(array: Tensor, shape: tuple[int, ...]) -> bool:
+    """Tell whether the kernels can take an array in which they give autograd no derivative."""
     return (
-        type(state) in _ORDINARY
-        and state.dtype is torch.float32
-        and state.is_cpu
-        and state.shape == shape
-        and not (state.requires_grad and torch.is_grad_enabled())
+        type(array) in _ORDINARY
+        and array.dtype is torch.float32
+        and array.is_cpu
+        and array.shape == shape
+        and not (array.requires_grad and torch.is_grad_enabled())
     )
 
 

@@ -21,12 +21,32 @@ def sigmoid(z: Value) -> Value:
 
 
 def tanh(z: Value) -> Value:
-    """Return m / (m + 2) with m = exp(2z) - 1, to a few units in the last place.
+    """Return m / (m + 2) with m = exp(2z) - 1, to a few units in the last place."""
+    power, rest = _exp_twice(z.at_most(10).at_least(-10))
+    m = rest + (power - 1)  # which keeps its relative accuracy near zero
+    return m / (m + 2)
 
-    With 2z = n ln 2 + 2r and |r| <= ln 2 / 4, m = 2^n (exp(2r) - 1) + (2^n - 1), which keeps
-    its relative accuracy near zero. exp(2r) - 1 is a Taylor polynomial.
+
+def exp(x: Value) -> Value:
+    power, rest = _exp_twice((x * 0.5).at_most(43).at_least(-43))
+    return rest + power
+
+
+def log_two_cosh(u: Value) -> Value:
+    """Return |u| + log(1 + y) for y = exp(-2 |u|), by the series of 2 atanh(y / (2 + y))."""
+    y = exp(abs(u).at_most(15) * -2)
+    s = y / (y + 2)
+    series = s.like(2 / 15)
+    for order in range(13, 0, -2):
+        series = series * (s * s) + 2 / order
+    return series * s + abs(u)
+
+
+def _exp_twice(z: Value) -> tuple[Value, Value]:
+    """Return exp(2z) as the sum of 2^n and 2^n (exp(2r) - 1), where 2z = n ln 2 + 2r.
+
+    |r| <= ln 2 / 4, and exp(2r) - 1 is a Taylor polynomial.
     """
-    z = z.at_most(10).at_least(-10)
     # Adding 1.5 * 2^23 rounds to an integer, and leaves n + 127 in the lowest bits.
     rounder = 1.5 * 2**23 + 127
     biased = z * (2 / math.log(2)) + rounder
@@ -35,5 +55,4 @@ def tanh(z: Value) -> Value:
     series = r.like(2**7 / math.factorial(7))
     for order in range(6, 0, -1):
         series = series * r + 2**order / math.factorial(order)
-    m = (power * r) * series + (power - 1)
-    return m / (m + 2)
+    return power, (power * r) * series

@@ -100,6 +100,12 @@ class Value:
     def at_least(self, limit: Value | float) -> Value:
         return self.unless(self.compare("<", limit), limit)
 
+    def within(self, limit: Value) -> Value:
+        return self.at_most(limit).at_least(limit * -1)
+
+    def __abs__(self) -> Value:
+        return self.at_least(self * -1)
+
     @property
     def lanes(self) -> int:
         return int(self.raw.type.count)
@@ -174,6 +180,10 @@ class Code:
 
     def vector(self, value: float, lanes: int) -> Value:
         return Value(self.builder, ir.Constant(ir.VectorType(FLOAT, lanes), value))
+
+    def clear(self, start: Address, floats: int) -> None:
+        for first, count in self.blocks(floats, self.target.lanes):
+            (start + first).store(self.vector(0, count))
 
     def address(self, value: Value) -> Address:
         return Address(self.builder, self.builder.inttoptr(value.raw, POINTER))

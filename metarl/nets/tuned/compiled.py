@@ -17,7 +17,7 @@ Pair = tuple[Tensor | None, Tensor | None]  # shaped like the parameters, and li
 Triple = tuple[Tensor | None, Tensor | None, Tensor | None]  # and like the outputs
 Entry = Callable[..., None]
 
-WORK_PER_THREAD = 2_000_000  # parameters x samples that repay waking another thread
+WORK_PER_THREAD = 1_000_000  # parameters x samples that repay waking another thread
 
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _compiling = threading.Lock()

@@ -95,7 +95,7 @@ class GruEmitter:
         """Fill `tangents` with the derivative of each record."""
         code, job, units = self.code, self.job, self.units
         state, from_x, from_h = (self._rows(width) for width in (units, *[self.gates] * 2))
-        self._clear(state.start, job.group * units)
+        self._clear(state)
         with code.loop(0, job.steps) as t:
             both = kept, tangent = self._kept(t), tangents(t)
             with code.loop(0, job.group) as n:
@@ -129,7 +129,7 @@ class GruEmitter:
         )
         for_inputs, span = self._rows(self.inputs), code.index(SEGMENT) // job.group
         for plane in carried:
-            self._clear(plane.start, job.group * units)
+            self._clear(plane)
         with code.loop(0, job.steps, span) as done:
             end = job.steps - done
             begin = (end - span).at_least(0)
@@ -248,7 +248,7 @@ class GruEmitter:
                 code.address(job.gradient) + (self.chunk * job.members + self.member) * size
             )
             with code.when(job.gradient.compare("!=", 0)):
-                self._clear(self.gradient, size)
+                code.clear(self.gradient, size)
             yield
 
     @contextmanager
@@ -332,9 +332,9 @@ class GruEmitter:
             with code.when(given):
                 (out + j).store((source + j).load(count))
 
-    def _clear(self, out: Address, floats: Index) -> None:
-        with self.code.loop(0, floats) as j:
-            (out + j).store(self.code.vector(0, 1))
+    def _clear(self, state: Matrix) -> None:
+        with self.code.loop(0, self.job.group) as n:
+            self.code.clear(state.at(n, 0), self.units)
 
 
 def _product_rule(left: Planes, right: Planes, depth: Index, order: int) -> list[rows.Term]:

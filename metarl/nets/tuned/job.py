@@ -85,3 +85,37 @@ class GruSpace(NamedTuple):
         return (
             transposed + gathered + group * (9 * self.units + self.inputs + records * self.record)
         )
+
+
+class AgentShape(NamedTuple):
+    """What the off-policy update's kernels are compiled for."""
+
+    actor: tuple[tuple[int, ...], str]  # the sizes and the activation
+    critic: tuple[tuple[int, ...], str]
+    critics: int
+    soft: bool  # the actor gives a mean and an offset of log_std, and otherwise only a mean
+    quantiles: bool
+    first_critic: bool
+
+
+class AgentScalars(NamedTuple, Generic[T]):
+    discount: T
+    target_noise: T
+    target_noise_clip: T
+    huber: T
+    log_std: T
+    least_offset: T
+    most_offset: T
+
+
+AGENT_ROWS = ("actor", "critic", "target_critic", "alpha", "optimism")
+AGENT_BATCH = ("observations", "actions", "rewards", "next_observations", "terminated", "noise")
+
+# As `Job`. `weight` points at each sample's, and `scalars` at the `AgentScalars`. Every array has
+# its stride between members, and those of the batch their step between samples.
+AGENT_FIELDS = (
+    *("claimed", "members", "samples", "chunks", "chunk_samples", "scratch", "scratch_floats"),
+    *("weight", "scalars", "gradient", "outputs"),
+    *(name + part for name in AGENT_ROWS for part in ("", "_stride")),
+    *(name + part for name in AGENT_BATCH for part in ("", "_stride", "_step")),
+)

@@ -1,7 +1,6 @@
 """The network and its derivatives in closed form, emitted as code for one shape of network.
 
-Layer l maps h[l] to h[l + 1] = act(h[l] W[l] + b[l]); h[0] is the input, and the last layer has
-no activation. J is the Jacobian of the outputs f in the parameters, and H(u) the Hessian of u.f.
+J is the Jacobian of the outputs f in the parameters, and H(u) the Hessian of u.f.
 In a kernel `with_inputs`, both are taken in the parameters and the inputs together.
 """
 
@@ -11,15 +10,13 @@ from functools import partial
 from itertools import accumulate, pairwise
 
 from metarl.nets.tuned import rows
-from metarl.nets.tuned.activations import activate, times_slope
 from metarl.nets.tuned.codegen import Address, Code, Target, Value
 from metarl.nets.tuned.job import TILE, Job
-from metarl.nets.tuned.tiles import PANEL_VECTORS, STRIP_VECTORS, Buffer, Cell, Matrix, Tile
+from metarl.nets.tuned.layers import Layers
+from metarl.nets.tuned.tiles import PANEL_VECTORS, Buffer, Cell, Matrix, Tile
 
 # A first layer with this few inputs is cheaper to compute again than to fetch from memory.
 RECOMPUTED_INPUTS = 8
-# Networks with a layer wider than this take their weights' gradients by `add_wide_outer`.
-NARROW = 128
 SCRATCH_PARTS = 6  # two each for h and its tangent, and two for gradients
 
 
@@ -32,15 +29,14 @@ class Emitter:
         self.with_inputs = with_inputs
         self.lowest = 0 if with_inputs else 1  # the first level that has tangents and gradients
         self.sizes, self.activation, self.depth = sizes, activation, len(sizes) - 1
-        self.offsets = [0, *accumulate((i + 1) * o for i, o in pairwise(sizes))]
+        self.layers = Layers(sizes, activation, target)
         self.recomputes = self.depth > 1 and sizes[0] <= RECOMPUTED_INPUTS
         self.kept_sizes = (sizes[0], *sizes[2:]) if self.recomputes else sizes
         self.panel_samples = PANEL_VECTORS * target.lanes
         self.kept_panel = self._panel_floats(self.kept_sizes)
         # Each part has room for a tile at every layer. Two strips follow them.
         self.scratch_part = TILE // self.panel_samples * self._panel_floats(sizes)
-        self.strip_floats = TILE * STRIP_VECTORS * target.lanes if max(sizes) > NARROW else 0
-        self.scratch_floats = SCRATCH_PARTS * self.scratch_part + 2 * self.strip_floats
+        self.scratch_floats = SCRATCH_PARTS * self.scratch_part + 2 * self.layers.strip_floats
         self.code = Code(target)
         self.job = Job(*map(self.code.field, range(len(Job._fields))))
 
@@ -49,7 +45,7 @@ class Emitter:
         with self._each_tile(has_gradient=False) as tile:
             tile.read(self._samples(self.job.inputs, self.sizes[0]), self.h[0])
             for layer in range(self.depth):
-                self._apply(tile, layer)
+                self.layers.apply(tile, self.params, self.h, layer)
             tile.write(self.h[-1], self._samples(self.job.outputs, self.sizes[-1]))
 
     def forward_single(self) -> None:
@@ -61,9 +57,9 @@ class Emitter:
             h[0] = code.address(job.inputs) + member * self.sizes[0]
             h[-1] = code.address(job.outputs) + member * self.sizes[-1]
             for layer, (fan_in, width) in enumerate(pairwise(self.sizes)):
-                terms = [(Matrix(h[layer], 0), self._weight(params, layer), fan_in)]
-                out, bias = Matrix(h[layer + 1], 0), Matrix(self._bias(params, layer), 0)
-                finish = partial(self._activate, layer + 1)
+                terms = [(Matrix(h[layer], 0), self.layers.weight(params, layer), fan_in)]
+                out, bias = Matrix(h[layer + 1], 0), Matrix(self.layers.bias(params, layer), 0)
+                finish = partial(self.layers.activate, layer + 1)
                 rows.multiply(code, out, terms, partial(code.blocks, 1, 1), width, 1, bias, finish)
 
     def pullback(self) -> None:
@@ -80,8 +76,7 @@ class Emitter:
                     with self.code.when(self.job.gradient.compare("!=", 0)):
                         self._add_gradient(tile, layer, [(h[layer], g[layer + 1])])
                     if layer >= self.lowest:
-                        terms = [(g[layer + 1], self._weight(self.params, layer).T)]
-                        tile.multiply(g[layer], terms, partial(self._times_slope, layer))
+                        self.layers.pull(tile, self.params, h, g, layer)
 
     def curvature(self) -> None:
         """outputs = J v and gradient = H(u) v + J^T w, as far as each is asked for.
@@ -97,11 +92,11 @@ class Emitter:
             self._restore(tile)
 
             def push(layer: int) -> None:
-                terms = [(h[layer], self._weight(tangent, layer))]
+                terms = [(h[layer], self.layers.weight(tangent, layer))]
                 if layer >= self.lowest:
-                    terms.append((dh[layer], self._weight(self.params, layer)))
-                finish = partial(self._times_slope, layer + 1)
-                tile.multiply(dh[layer + 1], terms, finish, self._bias(tangent, layer))
+                    terms.append((dh[layer], self.layers.weight(self.params, layer)))
+                finish = partial(self.layers.times_slope, h, layer + 1)
+                tile.multiply(dh[layer + 1], terms, finish, self.layers.bias(tangent, layer))
 
             if self.with_inputs:
                 with self.code.when(job.outputs.compare("!=", 0)):
@@ -144,46 +139,28 @@ class Emitter:
         def finish_g(cell: Cell, total: Value) -> Value:
             if bends:
                 cell.store(dg[layer], cell.load(h[layer]) * cell.load(dh[layer]) * total)
-            return self._times_slope(layer, cell, total)
+            return self.layers.times_slope(h, layer, cell, total)
 
         def finish_dg(cell: Cell, total: Value) -> Value:
-            total = self._times_slope(layer, cell, total)
+            total = self.layers.times_slope(h, layer, cell, total)
             return cell.load(dg[layer]) * -2 + total if bends else total
 
-        weight, moved = self._weight(self.params, layer).T, self._weight(tangent, layer).T
+        weight, moved = (
+            self.layers.weight(self.params, layer).T,
+            self.layers.weight(tangent, layer).T,
+        )
         if bends or layer > self.lowest:
             tile.multiply(g[layer], [(g[above], weight)], finish_g)
         tile.multiply(dg[layer], [(dg[above], weight), (g[above], moved)], finish_dg)
 
     def _add_gradient(self, tile: Tile, layer: int, terms: list[tuple[Buffer, Buffer]]) -> None:
-        """Add x^T y of each term to the weights' gradient, and the first y to the bias's."""
-        out = self._weight(self.gradient, layer).start
-        if self.strip_floats and self.sizes[layer + 1] >= self.panel_samples:
-            strip = self._region() + SCRATCH_PARTS * self.scratch_part
-            tile.add_wide_outer(out, terms, [strip, strip + self.strip_floats])
-        else:
-            tile.add_outer(out, terms)
-        tile.add_sum(self._bias(self.gradient, layer), terms[0][1])
-
-    def _apply(self, tile: Tile, layer: int) -> None:
-        def finish(cell: Cell, z: Value) -> Value:
-            return self._activate(layer + 1, z)
-
-        terms = [(self.h[layer], self._weight(self.params, layer))]
-        tile.multiply(self.h[layer + 1], terms, finish, self._bias(self.params, layer))
-
-    def _activate(self, level: int, z: Value) -> Value:
-        return z if level == self.depth else activate(self.activation, z)
+        strips = self._region() + SCRATCH_PARTS * self.scratch_part
+        self.layers.add_gradient(tile, self.gradient, layer, terms, strips)
 
     def _restore(self, tile: Tile) -> None:
         """Compute the activations that the forward pass did not keep."""
         if self.recomputes:
-            self._apply(tile, 0)
-
-    def _times_slope(self, level: int, cell: Cell, value: Value) -> Value:
-        if level in (0, self.depth):
-            return value
-        return times_slope(self.activation, cell.load(self.h[level]), value)
+            self.layers.apply(tile, self.params, self.h, 0)
 
     def _read_optional(self, tile: Tile, array: Value, buffer: Buffer) -> None:
         with self.code.when(array.compare("!=", 0)):
@@ -216,7 +193,7 @@ class Emitter:
     @contextmanager
     def _each_tile(self, has_gradient: bool) -> Iterator[Tile]:
         """Loop over the tiles of the chunks that this worker claims, and point at their data."""
-        code, job, size = self.code, self.job, self.offsets[-1]
+        code, job, size = self.code, self.job, self.layers.size
         with code.tickets(self._claim, job.members * job.chunks) as ticket:
             self.member, chunk = ticket // job.chunks, ticket % job.chunks
             self.params = code.address(job.params) + self.member * job.params_stride
@@ -224,8 +201,7 @@ class Emitter:
                 row = chunk * job.members + self.member
                 self.gradient = code.address(job.gradient) + row * size
                 with code.when(job.gradient.compare("!=", 0)):
-                    for start, count in code.blocks(size, code.target.lanes):
-                        (self.gradient + start).store(code.vector(0, count))
+                    code.clear(self.gradient, size)
             begin = chunk * job.chunk_samples
             end = (begin + job.chunk_samples).at_most(job.samples)
             with code.loop(begin, end, TILE) as self.first:
@@ -268,9 +244,3 @@ class Emitter:
     def _samples(self, array: Value, features: int) -> Address:
         """Find this tile in a [member, sample, feature] array."""
         return self.code.address(array) + (self.member * self.job.samples + self.first) * features
-
-    def _weight(self, row: Address, layer: int) -> Matrix:
-        return Matrix(row + self.offsets[layer], self.sizes[layer + 1])
-
-    def _bias(self, row: Address, layer: int) -> Address:
-        return row + (self.offsets[layer + 1] - self.sizes[layer + 1])

@@ -5,7 +5,8 @@ is stored as [feature, sample]. Weights are then only ever broadcast, straight f
 row of parameters: nothing is packed or transposed, and no width is padded.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import product
 
@@ -64,6 +65,24 @@ class Cell:
         return buffer.start + self.panel * buffer.panel_stride + self.offset
 
 
+@dataclass(frozen=True)
+class Samples:
+    """One vector of samples, at any feature."""
+
+    panel: Value
+    first: Value
+    lanes: int
+
+    def load(self, buffer: Buffer, feature: Index = 0) -> Value:
+        return self._cell(feature).load(buffer)
+
+    def store(self, buffer: Buffer, feature: Index, value: Value) -> None:
+        self._cell(feature).store(buffer, value)
+
+    def _cell(self, feature: Index) -> Cell:
+        return Cell(self.panel, self.first + feature * (PANEL_VECTORS * self.lanes), self.lanes)
+
+
 class Tile:
     """Emits operations over `samples` samples, a count that is known only at run time.
 
@@ -78,11 +97,24 @@ class Tile:
         self.panels = (samples + (self.width - 1)) // self.width
         self.zero = code.vector(0, self.lanes)
 
-    def read(self, source: Address, buffer: Buffer) -> None:
-        """Transpose [sample, feature] into the buffer, and fill the last panel with zeros."""
+    @contextmanager
+    def vectors(self) -> Iterator[Samples]:
+        """Loop over the vectors of samples."""
+        with (
+            self.code.loop(0, self.panels) as panel,
+            self.code.loop(0, self.width, self.lanes) as first,
+        ):
+            yield Samples(panel, first, self.lanes)
+
+    def read(self, source: Address, buffer: Buffer, step: Index | None = None) -> None:
+        """Transpose [sample, feature] into the buffer, and fill the last panel with zeros.
+
+        Samples lie `step` apart, by default without a gap.
+        """
+        step = buffer.features if step is None else step
         self.clear(buffer, first_panel=self.panels - 1)
         with self.code.loop(0, self.samples) as sample:
-            row, column = source + sample * buffer.features, self._column(buffer, sample)
+            row, column = source + sample * step, self._column(buffer, sample)
             for start, count in self.code.blocks(buffer.features, 32):
                 values, slots = row + start, column + start * self.width
                 for feature in range(count):
