@@ -22,11 +22,17 @@ from statistics import median
 import metarl
 
 
-def measure(command: Sequence[str]) -> tuple[str, float]:
-    """Run `command`, and return its output and its peak resident memory in MiB."""
+def measure(command: Sequence[str], tree: Path | None = None) -> tuple[str, float]:
+    """Run `command`, and return its output and its peak resident memory in MiB.
+
+    With `tree`, it imports metarl from that checkout.
+    """
+    paths = {"PYTHONPATH": f"{tree}{os.pathsep}{tree / 'envs'}"} if tree else {}
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         try:
-            process = subprocess.Popen(command, stdout=output, stderr=errors)
+            process = subprocess.Popen(
+                command, stdout=output, stderr=errors, cwd=tree, env=os.environ | paths
+            )
         except OSError as error:
             sys.exit(f"Could not run {shlex.join(command)}: {error.strerror}")
         _, status, usage = os.wait4(process.pid, 0)
@@ -38,12 +44,12 @@ def measure(command: Sequence[str]) -> tuple[str, float]:
         return output.read(), usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def ours(arguments: Sequence[str], iterations: int) -> dict[str, float]:
+def ours(arguments: Sequence[str], iterations: int, tree: Path | None = None) -> dict[str, float]:
     """Train in a new process. The first iteration, which compiles, is reported apart."""
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "run")
         fixed = ["--iterations", str(iterations), "--eval.final", "false", "--out", str(out)]
-        _, peak = measure([sys.executable, "-m", "metarl", "train", *arguments, *fixed])
+        _, peak = measure([sys.executable, "-m", "metarl", "train", *arguments, *fixed], tree)
         first, *rest = metarl.load(out).metrics
     seconds = median(line["time/iteration"] for line in rest)
     return {

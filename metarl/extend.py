@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from metarl.methods.optimizer import InnerOptimizer, OuterOptimizer
     from metarl.methods.schema import Settings
     from metarl.methods.trials import TrialMethod
+    from metarl.nets.actors import PolicyActor
     from metarl.nets.critics import ValueNetwork
     from metarl.nets.distributions import Categorical, Gaussian
     from metarl.nets.embedded import EmbeddedMemory
@@ -55,7 +56,7 @@ if TYPE_CHECKING:
     from metarl.nets.memory import Memory, unroll_from_zero
     from metarl.nets.mlp import MLP
     from metarl.nets.network import Layout, Network, NetworkGroup, columns_where
-    from metarl.nets.policies import Features, NetworkPolicy, PolicyActor
+    from metarl.nets.policies import Features, NetworkPolicy
     from metarl.run.callbacks import Callback
     from metarl.sampling.episodes import EpisodeBatches
     from metarl.sampling.replay import Replay
@@ -105,7 +106,8 @@ _HOMES = {
     "nets.memory": "Memory unroll_from_zero",
     "nets.mlp": "MLP",
     "nets.network": "Layout Network NetworkGroup columns_where",
-    "nets.policies": "Features NetworkPolicy PolicyActor",
+    "nets.actors": "PolicyActor",
+    "nets.policies": "Features NetworkPolicy",
     "run.callbacks": "Callback",
     "sampling.episodes": "EpisodeBatches",
     "sampling.replay": "Replay",

@@ -17,7 +17,7 @@ from metarl.methods.kit import Kit
 from metarl.methods.method import Method
 from metarl.methods.resolve import resolve
 from metarl.methods.samplers import build_sampler
-from metarl.nets.policies import PolicyActor
+from metarl.nets.actors import PolicyActor
 from metarl.run.few_shot import Evaluator
 from metarl.tasks.families import open_family
 

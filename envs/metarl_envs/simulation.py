@@ -1,5 +1,6 @@
 """Gymnasium's robots, simulated as one batch on MuJoCo's threads."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Simulation(Family):
         self.positions: Floats = self._batch.bind("qpos").reshape(slots, episodes, -1)
         self.velocities: Floats = self._batch.bind("qvel").reshape(slots, episodes, -1)
         self._controls: Floats = self._batch.bind("ctrl").reshape(slots, episodes, -1)
-        self._place = self.positions[..., 0]
+        self._place, self._warnings = self.positions[..., 0], self._batch.warning
 
     def reset(
         self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
@@ -109,6 +110,13 @@ class Simulation(Family):
         metres = self.progress(speed)[..., None] * self._seconds if self.measures else None
         return Outcome(self._observe(), rewards, terminated, measures=metres)
 
+    def concurrent_copy(self) -> "Simulation | None":
+        if not type(self).__module__.startswith(f"{__package__}."):
+            return None  # a subclass may keep state that a copy would lose
+        second = copy.copy(self)
+        Simulation.close(second)  # which only forgets the batch
+        return copy.deepcopy(second)
+
     def frame(self) -> Pixels:
         return self._camera(self.positions[0, 0])
 
@@ -118,7 +126,15 @@ class Simulation(Family):
 
     def close(self) -> None:
         # The views keep the batch and its threads alive.
-        for name in ("_batch", "_camera", "positions", "velocities", "_controls", "_place"):
+        for name in (
+            "_batch",
+            "_camera",
+            "positions",
+            "velocities",
+            "_controls",
+            "_place",
+            "_warnings",
+        ):
             vars(self).pop(name, None)
 
     def _simulations(self, slots: Indices) -> Flags:
@@ -130,7 +146,7 @@ class Simulation(Family):
     def _advance(self, active: Flags) -> None:
         everyone = np.count_nonzero(active) == active.size
         self._batch.step(None if everyone else active.ravel(), self.robot.substeps)
-        if np.count_nonzero(self._batch.warning):
+        if np.count_nonzero(self._warnings):
             raise self._instability()
 
     def _observe(self) -> Floats:

@@ -17,10 +17,11 @@ from metarl.core.errors import UsageError
 from metarl.core.protocols import Actor, decide, takes
 from metarl.nets import memory as memories
 from metarl.nets.activations import ACTIVATIONS
+from metarl.nets.actors import PolicyActor
 from metarl.nets.encoder import Encoder
 from metarl.nets.mlp import MLP
 from metarl.nets.observations import Space, examples
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.nets.recurrent import GRU
 from metarl.sampling.actions import ActionMap
 

@@ -14,7 +14,8 @@ from metarl.core.protocols import Actor, Adaptation, Metrics, Objective, Params
 from metarl.core.rollouts import Rollouts
 from metarl.core.schedule import Schedule
 from metarl.losses.surrogates import loss_and_metrics
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.actors import PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.steps.chunks import split
 
 

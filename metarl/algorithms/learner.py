@@ -21,7 +21,8 @@ from metarl.core.rollouts import Rollouts
 from metarl.core.schedule import Schedule
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.actors import PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.replay import Replay
 from metarl.sampling.trial_replay import TrialReplay

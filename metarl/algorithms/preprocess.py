@@ -4,13 +4,50 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from metarl.core.rollouts import Rollouts
+from metarl.core.tasks import Floats
 from metarl.core.transitions import Transitions
 from metarl.losses.returns import discounted
 from metarl.sampling.normalizer import Moments
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """Maps observations to clip((observations - mean) / std), except where they are `kept`."""
+
+    mean_and_std: tuple[Tensor, Tensor] | None = None
+    clip: float = 10.0
+    kept: Tensor | None = None
+
+    def __call__(self, observations: Tensor) -> Tensor:
+        if self.mean_and_std is None:
+            return observations
+        mean, std = self.mean_and_std
+        normalized = ((observations - mean) / std).clamp_(-self.clip, self.clip)
+        return normalized if self.kept is None else torch.where(self.kept, observations, normalized)
+
+    def into(self, out: Floats, observations: Floats) -> None:
+        """Do the same on float32 arrays."""
+        if self.mean_and_std is None:
+            out[...] = observations
+            return
+        mean, std, low, high = self._arrays
+        np.minimum(np.maximum((observations - mean) / std, low), high, out=out)
+
+    @cached_property
+    def _arrays(self) -> list[Floats]:
+        """A kept column has mean 0, std 1 and no bounds."""
+        assert self.mean_and_std is not None
+        mean, std = self.mean_and_std
+        kept = torch.zeros_like(mean, dtype=torch.bool) if self.kept is None else self.kept
+        high = torch.full_like(mean, self.clip).masked_fill(kept, torch.inf)
+        return [
+            x.numpy() for x in (mean.masked_fill(kept, 0), std.masked_fill(kept, 1), -high, high)
+        ]
 
 
 @dataclass(frozen=True)
@@ -29,17 +66,12 @@ class Preprocess:
     unnormalized: Tensor | None = None
     """`[column]`: true where an observation stays as it is, as pixels do for an encoder."""
 
-    def normalize(self, observations: Tensor) -> Tensor:
-        """Return clip((observations - mean) / std)."""
+    @cached_property
+    def normalize(self) -> Normalizer:
+        """The function of the observations."""
         if self.observations is None:
-            return observations
-        mean, std = self.mean_and_std
-        normalized = ((observations - mean) / std).clamp_(
-            -self.observation_clip, self.observation_clip
-        )
-        if self.unnormalized is None:
-            return normalized
-        return torch.where(self.unnormalized, observations, normalized)
+            return Normalizer()
+        return Normalizer(self.mean_and_std, self.observation_clip, self.unnormalized)
 
     def scale(self, rewards: Tensor) -> Tensor:
         """Return clip(reward_scale * rewards / the return's root mean square)."""

@@ -239,6 +239,8 @@ class Job:
         driver = self._sampler.driver
         if "simulator.copies" in self._changed and driver.turns is None:
             warn_of_no_effect("simulator.copies", "a Family makes its own environments")
+        if settings.simulator.overlap and settings.batch.segment:
+            warn_of_no_effect("simulator.overlap", "segments are collected as one batch")
         if "simulator.action_mask" in self._changed and not driver.masks.width:
             warn_of_no_effect("simulator.action_mask", "no action is discrete")
         keeping = settings.checkpoint

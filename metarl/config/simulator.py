@@ -7,7 +7,7 @@ from metarl.core.measures import InfoMeasure
 
 
 class Simulator(Section):
-    """How a Gymnasium environment is run, and what is read from its `info`."""
+    """How the environment is run, and what is read from its `info`."""
 
     action_mask: bool = True
     """Choose only among the actions that `info["action_mask"]` allows, where it is given."""
@@ -17,6 +17,9 @@ class Simulator(Section):
     copies: Count | None = None
     """Keep at most this many instances of the environment alive in a process, and run episodes in
     turns. Default: one for each episode of a batch."""
+    overlap: bool = False
+    """Run the policy for half of the tasks while the other half is simulated. It needs a core that
+    the simulator does not use, or a policy on a GPU. The episodes are the same."""
 
     @field_validator("measures")
     @classmethod

@@ -6,7 +6,7 @@ from torch import Tensor
 
 def masked_sum(values: Tensor, mask: Tensor) -> Tensor:
     """Return each member's sum over its real steps, `[member]`."""
-    return torch.where(mask, values, 0.0).flatten(1).sum(1)
+    return _sum(torch.where(mask, values, 0.0))
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -37,4 +37,8 @@ def centre(values: Tensor, mask: Tensor) -> Tensor:
 
 def count(mask: Tensor) -> Tensor:
     """Return each member's number of real steps, `[member]`."""
-    return mask.flatten(1).sum(1, dtype=torch.int32)
+    return _sum(mask, torch.int32)
+
+
+def _sum(values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return values.sum(tuple(range(1, max(values.dim(), 2))), dtype=dtype)

@@ -10,6 +10,7 @@ from torch import Tensor
 from metarl.core.errors import UsageError
 from metarl.core.rollouts import Rollouts
 from metarl.core.schedule import Schedule
+from metarl.core.tasks import Floats
 
 Params = Tensor
 """`[member, size]`: one flat row for each task, local policy or critic. Never changed in place."""
@@ -74,6 +75,10 @@ class Decision(NamedTuple):
     memory: Tensor | None
 
 
+ArrayActor = Callable[[Floats, Floats], tuple[Floats, Floats]]
+"""Maps observations and noise to new arrays of actions and behaviour. It serves one thread."""
+
+
 class Actor(Protocol):
     """A policy with its parameters fixed, as a sampler drives it.
 
@@ -82,6 +87,8 @@ class Actor(Protocol):
     `export(memory, actions)`, which returns it as a `torch.nn.Module`. Where the environment
     masks actions, it is called with one more argument, `illegal`: one time step of that field of
     `Rollouts`.
+
+    To save time, `on_arrays(tasks, episodes)` may return it as an `ArrayActor`.
     """
 
     def blank_memory(self, tasks: int, episodes: int) -> Tensor | None:

@@ -121,6 +121,13 @@ class Family(ABC):
         """Return the family that runs the environments, where this one only wraps another."""
         return self
 
+    def concurrent_copy(self) -> "Family | None":
+        """Return an unopened copy, if `step` works outside Python and may run on another thread.
+
+        With `simulator.overlap`, each half of a batch is played in such a copy.
+        """
+        return None
+
     def shaped(self) -> "Family":
         """Return the family that experts train on: the same tasks, perhaps with denser rewards."""
         return self

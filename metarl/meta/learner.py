@@ -9,7 +9,7 @@ from metarl.core.protocols import Actor, Metrics
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
-from metarl.nets.policies import as_they_are
+from metarl.nets.actors import as_they_are
 
 
 @dataclass(kw_only=True)

@@ -66,7 +66,9 @@ class SamplerRecipe:
         actions = ActionMap(family.action_space, scale=scale, squash=self.squashes)
         masks, next_states = s.simulator.action_mask, self.replays or self.next_states
         return EpisodeSampler(
-            Driver(family, s.batch.horizon, actions, s.device, next_states, masks)
+            Driver(
+                family, s.batch.horizon, actions, s.device, next_states, masks, s.simulator.overlap
+            )
         )
 
 

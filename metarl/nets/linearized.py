@@ -1,7 +1,6 @@
 """A network's outputs together with their pullback, for updates that know their loss's slope."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -28,10 +27,8 @@ def linearize(
     if type(network) is MLP and network.compiles(params, inputs):
         kernels = tuned.kernels_for(network.sizes, network.activation)
         kept = kernels.new_kept(inputs)
-        wanted = {"for_params": for_params, "for_inputs": for_inputs}
-        return kernels.forward(params, inputs, kept), partial(
-            kernels.pullback, params, kept, **wanted
-        )
+        outputs = kernels.forward(params, inputs, kept)
+        return outputs, lambda w: kernels.pullback(params, kept, w, for_params, for_inputs)
     point = params.detach().requires_grad_(for_params), inputs.detach().requires_grad_(for_inputs)
     with torch.enable_grad():
         outputs = network(*point)

@@ -1,4 +1,4 @@
-"""The policy network, and the actor that fixes its parameters for a sampler."""
+"""The policy network."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from metarl.core.errors import RunError
-from metarl.core.protocols import Decision, Distribution, Params, members_for
+from metarl.core.protocols import Distribution, Params
 from metarl.core.rollouts import Rollouts
 from metarl.nets.distributions import Gaussian
 from metarl.nets.encoder import EncodedMLP, Encoder
-from metarl.nets.heads import ILLEGAL_LOGIT, GaussianHead, Head
+from metarl.nets.heads import GaussianHead, Head
 from metarl.nets.linearized import linearize
 from metarl.nets.memory import Memory, unroll_from_zero
 from metarl.nets.mlp import MLP
@@ -207,67 +206,3 @@ class NetworkPolicy:
 def _given(gradient: Tensor | None) -> Tensor:
     assert gradient is not None
     return gradient
-
-
-def as_they_are(observations: Tensor) -> Tensor:
-    return observations
-
-
-class PolicyActor:
-    """Acts with members that each take an equal run of the tasks: one each, or one for all."""
-
-    def __init__(
-        self,
-        policy: NetworkPolicy,
-        params: Params,
-        normalize: Callable[[Tensor], Tensor] = as_they_are,
-    ) -> None:
-        self.policy, self.normalize = policy, normalize
-        self.own = policy.split(params.detach())
-
-    @property
-    def params(self) -> Params:
-        return torch.cat(list(self.own), 1)
-
-    def blank_memory(self, tasks: int, episodes: int) -> Tensor | None:
-        cell = self.policy.cell
-        return None if cell is None else self.own.body.new_zeros(tasks, episodes, cell.width)
-
-    def __call__(
-        self,
-        observations: Tensor,
-        noise: Tensor,
-        memory: Tensor | None,
-        illegal: Tensor | None = None,
-    ) -> Decision:
-        if len(observations) % len(self.own.body):
-            raise RunError(
-                f"PolicyActor has {len(self.own.body)} rows of parameters for {len(observations)} "
-                "tasks. Give one for each task or one for all, and repeat a task to try several."
-            )
-        inputs = self._by_member(self.normalize(observations))
-        state = None if memory is None else self._by_member(memory)
-        illegal = None if illegal is None else illegal.reshape(*inputs.shape[:2], -1)
-        pi, state = self.policy.step(self.own, inputs, state, illegal)
-        actions = pi.sample(self._by_member(noise))
-        if illegal is not None:
-            # About once in 1e7 draws, rounding lands on an end of the range that is illegal.
-            legal = pi.log_prob(actions).unsqueeze(-1) > ILLEGAL_LOGIT / 2
-            actions = actions.where(legal, self.mode(pi.pack()).to(actions))
-        actions = actions.view_as(noise)
-        memory = None if state is None else state.reshape(*noise.shape[:2], -1)
-        return Decision(actions, pi.pack().reshape(*noise.shape[:2], -1), memory)
-
-    def log_prob(self, behaviour: Tensor, actions: Tensor) -> Tensor:
-        return self.policy.unpack(behaviour).log_prob(actions)
-
-    def mode(self, behaviour: Tensor) -> Tensor:
-        """Return each packed distribution's mean, or its likeliest choice."""
-        return self.policy.head.mode(behaviour, packed=True)
-
-    def for_tasks(self, part: range, total: int) -> "PolicyActor":
-        return PolicyActor(self.policy, members_for(self.params, part, total), self.normalize)
-
-    def _by_member(self, values: Tensor) -> Tensor:
-        body = self.own.body
-        return values.reshape(body.size(0), -1, values.size(-1)).to(body.dtype)

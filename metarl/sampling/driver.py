@@ -1,5 +1,6 @@
 """One time step of a whole batch: one policy call, one environment call, and the record."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from metarl.core.errors import RunError
 from metarl.core.modes import one_thread
-from metarl.core.protocols import Actor, decide
+from metarl.core.protocols import Actor, ArrayActor, decide
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.spaces import observation_sizes
@@ -48,6 +49,19 @@ class Transition(NamedTuple):
     illegal: Flags | None = None
 
 
+class Move(NamedTuple):
+    """A step that has been decided on, and not yet taken."""
+
+    observations: Floats
+    active: Flags
+    illegal: Flags | None
+    behaviour: Floats
+    memory: Tensor | None
+    samples: Floats
+    actions: Floats
+    """The samples as the environment gets them."""
+
+
 class Driver:
     """Runs an actor in a family's environments, and checks what both give."""
 
@@ -59,6 +73,7 @@ class Driver:
         device: torch.device | str = "cpu",
         for_replay: bool = False,
         action_mask: bool = True,
+        overlap: bool = False,
     ) -> None:
         self.family, self.device, self.for_replay = family, device, for_replay
         self.horizon = horizon or family.horizon
@@ -70,11 +85,14 @@ class Driver:
         self.masks = ActionMasks(family.action_space)
         self.action_mask = action_mask and self.masks.width > 0
         """Whether the family's action masks are followed, if it gives any."""
+        self.overlap = overlap
+        """Whether samplers are to run the policy while the simulator runs, where they can."""
         self.turns = turns_of(family)
         self.tally = Tally(family.measures)
         """How the episodes went that have ended since it was cleared."""
         self.seconds = 0.0  # spent inside the family's `step`
         self._shape, self._steps = (0, 0), 0
+        self._on_cpu = torch.device(device).type == "cpu"
         observation_sizes(family.observation_space)  # refuses a space that cannot be flattened
         self._built_in = is_built_in(family)
         self._bounds = None if self._built_in else ObservationBounds(family.observation_space)
@@ -86,6 +104,12 @@ class Driver:
         if isinstance(inner, GymnasiumFamily):
             return self.action_mask and inner.gives_masks
         return self.action_mask and type(inner).legal_action_mask is not Family.legal_action_mask
+
+    def on(self, family: Family) -> "Driver":
+        """Return a driver like this one, for a copy of its family."""
+        other = copy.copy(self)
+        other.family, other._shape = family, (0, 0)
+        return other
 
     def room_for(self, wanted: int) -> int:
         """Return how many of `wanted` environments can run at once."""
@@ -132,13 +156,34 @@ class Driver:
         memory: Tensor | None,
         time: NDArray[np.int32],
         active: Flags,
+        on_arrays: ArrayActor | None = None,
     ) -> tuple[Transition, Tensor | None]:
         """Return the transition from `observations`, and the actor's memory after it."""
-        seen, illegal = torch.as_tensor(observations, device=self.device), self._illegal(active)
-        ruled_out = None if illegal is None else torch.as_tensor(illegal, device=self.device)
-        decision = decide(actor, seen, noise, memory, ruled_out)
-        samples = decision.actions.numpy(force=True)
-        if not np.isfinite(samples).all():
+        move = self.choose(actor, observations, noise, memory, active, on_arrays)
+        started = perf_counter()
+        outcome = self.advance(move.actions, active)
+        self.seconds += perf_counter() - started
+        return self.conclude(actor, move, outcome, time)
+
+    def choose(
+        self,
+        actor: Actor,
+        observations: Floats,
+        noise: Tensor,
+        memory: Tensor | None,
+        active: Flags,
+        on_arrays: ArrayActor | None,
+    ) -> Move:
+        """Be the first part of `step`: ask the actor."""
+        illegal = self._illegal(active)
+        if on_arrays is not None and illegal is None:
+            samples, behaviour = on_arrays(observations, noise.numpy())
+        else:
+            ruled_out = None if illegal is None else self._tensor(illegal)
+            decision = decide(actor, self._tensor(observations), noise, memory, ruled_out)
+            samples, behaviour = (x.numpy(force=True) for x in decision[:2])
+            memory = decision.memory
+        if not _all_finite(samples):
             raise RunError("The policy diverged: its actions are not finite. Lower the rate.")
         actions = self.actions(samples)
         if illegal is not None and self.masks.forbids(illegal, actions).any():
@@ -146,16 +191,22 @@ class Driver:
                 f"{type(actor).__name__} chose an action that the environment's mask rules out. "
                 "Either it ignores its argument `illegal`, or the policy diverged."
             )
-        started = perf_counter()
-        outcome = self.advance(actions, active)
-        self.seconds += perf_counter() - started
-        truncated = np.zeros_like(active) if outcome.truncated is None else outcome.truncated
+        return Move(observations, active, illegal, behaviour, memory, samples, actions)
+
+    def conclude(
+        self, actor: Actor, move: Move, outcome: Outcome, time: NDArray[np.int32]
+    ) -> tuple[Transition, Tensor | None]:
+        """Be the last part of `step`: check what the environments gave, and tell the actor."""
+        active, truncated = move.active, outcome.truncated
         if self.limit is not None:
-            truncated = truncated | (time >= self.limit - 1)
+            late = time >= self.limit - 1
+            truncated = late if truncated is None else truncated | late
+        elif truncated is None:
+            truncated = np.zeros(active.shape, bool)
         transition = Transition(
-            observations,
-            samples,
-            decision.behaviour.numpy(force=True),
+            move.observations,
+            move.samples,
+            move.behaviour,
             _finite(outcome.rewards, "The environment's step gave a reward"),
             active,
             time,
@@ -164,12 +215,16 @@ class Driver:
             _finite(outcome.observations, "The environment's step gave an observation"),
             outcome.success,
             outcome.measures,
-            illegal,
+            move.illegal,
         )
         if self._bounds is not None and self._steps <= _WATCHED_STEPS:
-            self._watch(self._bounds, observations[active], transition.next_observations[active])
+            self._watch(
+                self._bounds, move.observations[active], transition.next_observations[active]
+            )
         ended = outcome.terminated | truncated
-        return transition, update_memory(actor, decision.memory, actions, transition.rewards, ended)
+        return transition, update_memory(
+            actor, move.memory, move.actions, transition.rewards, ended
+        )
 
     def advance(self, actions: Floats, active: Flags) -> Outcome:
         """Step the environments."""
@@ -183,7 +238,7 @@ class Driver:
         def column(name: str, *width: int) -> Tensor:
             blank = np.zeros((*steps[0].mask.shape, *width), bool)
             arrays = [blank if (array := getattr(step, name)) is None else array for step in steps]
-            return torch.as_tensor(np.stack(arrays, axis=2), device=self.device)
+            return self._tensor(np.moveaxis(np.array(arrays), 0, 2).copy())
 
         terminated, truncated, mask = column("terminated"), column("truncated"), column("mask")
         last = terminated | truncated
@@ -219,6 +274,10 @@ class Driver:
             illegal=column("illegal", self.masks.width) if masked else None,
         )
 
+    def _tensor(self, values: Floats | Flags) -> Tensor:
+        tensor = torch.from_numpy(values)
+        return tensor if self._on_cpu else tensor.to(self.device)
+
     def _illegal(self, active: Flags) -> Flags | None:
         if not self.action_mask or (given := self.family.legal_action_mask()) is None:
             return None
@@ -242,6 +301,12 @@ def update_memory(
     return memory if observe is None else observe(memory, actions, rewards, ended)
 
 
+def array_actor(actor: Actor, tasks: int, episodes: int) -> ArrayActor | None:
+    """Return the actor's quicker form for a batch of this shape, if it has one."""
+    on_arrays = getattr(actor, "on_arrays", None)
+    return None if on_arrays is None else on_arrays(tasks, episodes)
+
+
 @contextmanager
 def acting() -> Iterator[None]:
     """No graphs, and one torch thread: idle ones would spin on the cores a simulator needs."""
@@ -251,6 +316,10 @@ def acting() -> Iterator[None]:
 
 def _finite(values: Floats, what: str) -> Floats:
     values = values.astype(np.float32)
-    if not np.isfinite(values).all():
+    if not _all_finite(values):
         raise RunError(f"{what} that is NaN or infinite.")
     return values
+
+
+def _all_finite(values: Floats) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # quicker than `all` for a few

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,11 +15,15 @@ from metarl.core.protocols import Actor
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Task
-from metarl.sampling.driver import Driver, acting
+from metarl.sampling.driver import Driver
+from metarl.sampling.play import DEFAULT_HORIZON, Play, finish, finish_overlapped
 from metarl.sampling.stream import Stream
 from metarl.sampling.turns import playing
 
-DEFAULT_HORIZON = 1000
+_NO_OVERLAP = (
+    "simulator.overlap has no effect: it needs a family with `concurrent_copy`, as the robots "
+    "have, and an actor with `for_tasks`."
+)
 
 
 def require_a_seed_each(tasks: Sequence[Task], seeds: Sequence[Seed]) -> None:
@@ -48,7 +53,8 @@ class EpisodeSampler:
         require_a_seed_each(tasks, seeds)
         starts, turns = starts or seeds, self.driver.turns
         if turns is None or len(tasks) * episodes <= turns.copies:
-            rollouts = self._play(actor, tasks, seeds, starts, episodes, range(episodes))
+            given = actor, tasks, seeds, starts, episodes
+            rollouts = self._overlapped(*given) or self._play(*given, range(episodes))
         else:
             parts = []
             for some, runs in turns.of_batch(len(tasks), episodes):
@@ -59,6 +65,32 @@ class EpisodeSampler:
         self.driver.tally.add_episodes(rollouts)
         return rollouts
 
+    def _overlapped(
+        self,
+        actor: Actor,
+        tasks: Sequence[Task],
+        seeds: Sequence[Seed],
+        starts: Sequence[Seed],
+        episodes: int,
+    ) -> Rollouts | None:
+        """Play half of the tasks in each of two copies of the family, if that can be done."""
+        count, driver = len(tasks), self.driver
+        if not (driver.overlap and count > 1 and driver.family is self.family):
+            return None
+        with ExitStack() as copies:
+            plays = []
+            for half in (range(count // 2), range(count // 2, count)):
+                family = self.family.concurrent_copy() if hasattr(actor, "for_tasks") else None
+                if family is None:
+                    warnings.warn(_NO_OVERLAP, stacklevel=1)
+                    return None
+                copies.callback(family.close)
+                own, at = actor.for_tasks(half, count), slice(half.start, half.stop)
+                given = tasks[at], seeds[at], starts[at], episodes, range(episodes)
+                plays.append(_begin(driver.on(family), own, *given))
+            driver.seconds += finish_overlapped(plays)
+            return Rollouts.joined([play.rollouts() for play in plays])
+
     def _play(
         self,
         actor: Actor,
@@ -68,36 +100,10 @@ class EpisodeSampler:
         episodes: int,
         run: range,
     ) -> Rollouts:
-        """Play a `run` of each task's `episodes`, with the seeds and noise that all would get."""
-        driver, shape = self.driver, (len(tasks), len(run))
-        driver.open(*shape)
-        with playing(driver.turns, run if len(run) < episodes else None):
-            observations = driver.reset(np.arange(len(tasks)), tasks, starts)
-        memory, noises = actor.blank_memory(len(tasks), episodes), driver.noise(seeds, episodes)
-        if len(run) < episodes:
-            memory = None if memory is None else memory[:, run.start : run.stop]
-            noises = (noise[:, run.start : run.stop].contiguous() for noise in noises)
-        blank, active, steps = memory, np.ones(shape, bool), []
-        most = driver.limit or driver.family.most_steps() or DEFAULT_HORIZON
-        with acting():
-            for t, noise in zip(range(most), noises, strict=False):
-                time = np.full(shape, t, np.int32)
-                step, memory = driver.step(actor, observations, noise, memory, time, active)
-                steps.append(step)
-                observations = step.next_observations
-                active = active & ~(step.terminated | step.truncated)
-                if not active.any():
-                    break
-            else:
-                steps[-1] = step._replace(truncated=step.truncated | active)
-                fault = "plays on past its" if driver.horizon else "states no"
-                warnings.warn(
-                    f"The environment {fault} time limit, so episodes are cut after "
-                    f"{most} steps. Set batch.horizon to choose another length.",
-                    stacklevel=1,
-                )
-        rollouts = driver.record(actor, steps, blank)
-        if len(run) == 1 < episodes and not driver.for_replay:  # it is not the task's only row
+        play = _begin(self.driver, actor, tasks, seeds, starts, episodes, run)
+        self.driver.seconds += finish(play)
+        rollouts = play.rollouts()
+        if len(run) == 1 < episodes and not self.driver.for_replay:  # not the task's only row
             return rollouts.replace(terminated=None)
         return rollouts
 
@@ -108,6 +114,26 @@ class EpisodeSampler:
     def derived(self, make: Callable[["EpisodeSampler"], "EpisodeSampler"]) -> "EpisodeSampler":
         """Return `make(self)`, such as a sampler of a wrapped family, on the same workers."""
         return make(self)
+
+
+def _begin(
+    driver: Driver,
+    actor: Actor,
+    tasks: Sequence[Task],
+    seeds: Sequence[Seed],
+    starts: Sequence[Seed],
+    episodes: int,
+    run: range,
+) -> Play:
+    """Start a `run` of each task's `episodes`, with the seeds and noise that all would get."""
+    driver.open(len(tasks), len(run))
+    with playing(driver.turns, run if len(run) < episodes else None):
+        observations = driver.reset(np.arange(len(tasks)), tasks, starts)
+    memory, noises = actor.blank_memory(len(tasks), episodes), driver.noise(seeds, episodes)
+    if len(run) < episodes:
+        memory = None if memory is None else memory[:, run.start : run.stop]
+        noises = (noise[:, run.start : run.stop].contiguous() for noise in noises)
+    return Play(driver, actor, observations, memory, noises)
 
 
 def _side_by_side(parts: Sequence[Rollouts]) -> Rollouts:

@@ -13,7 +13,7 @@ from metarl.core.protocols import Actor
 from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.tasks import Flags, Floats, Indices, Task
-from metarl.sampling.driver import Driver, Transition, acting
+from metarl.sampling.driver import Driver, Transition, acting, array_actor
 from metarl.sampling.task_record import fingerprint
 from metarl.sampling.turns import drawing_on, runs
 
@@ -81,18 +81,19 @@ class Stream:
         observations = self._begin(actor)
         active, actions = np.ones((self.envs, 1), bool), [self.history]
         noises = self.driver.noise([seed.child(number) for number in self.numbers], 1)
+        quick = array_actor(actor, self.envs, 1)
         for _, noise in zip(range(self.length), noises, strict=False):
             if turns is not None and turns.holder is not self:
                 raise RunError("With simulator.copies, use the sampler only between segments.")
             step, self.memory = self.driver.step(
-                actor, observations, noise, self.memory, self.time, active
+                actor, observations, noise, self.memory, self.time, active, quick
             )
             actions.append(step.actions)
             observations, self.time = step.next_observations, self.time + 1
             self.total += step.rewards
             self._score(step.success, step.measures, active)
             ended = (step.terminated | step.truncated).nonzero()[0]
-            results = list(zip(ended.tolist(), self.total[ended, 0].tolist(), strict=True))
+            results = [(slot, self.total[slot, 0].item()) for slot in ended.tolist()]
             if results:
                 self.driver.tally.add(self._scores[ended])
                 observations = self._restart(ended, observations)

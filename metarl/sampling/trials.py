@@ -1,5 +1,6 @@
 """Several episodes of one task as one long episode, for methods that adapt through a memory."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -151,6 +152,13 @@ class Trials(Family):
     def innermost(self) -> Family:
         return self.family.innermost()
 
+    def concurrent_copy(self) -> Family | None:
+        if (inner := self.family.concurrent_copy()) is None:
+            return None
+        second = copy.copy(self)  # `open` gives it arrays of its own
+        second.family = inner
+        return second
+
     def close(self) -> None:
         self.family.close()
 
@@ -164,5 +172,5 @@ def trial_sampler(
     """Return a sampler of `Trials` of `sampler`'s family, with these further arguments."""
     trials, old = Trials(sampler.family, episodes, sampler.horizon, **options), sampler.driver
     return EpisodeSampler(
-        Driver(trials, None, old.actions, old.device, old.for_replay, old.action_mask)
+        Driver(trials, None, old.actions, old.device, old.for_replay, old.action_mask, old.overlap)
     )

@@ -21,8 +21,8 @@ def adam(
         state = {**state, "count": 0, "mean": zeros, "square": zeros}
     count, dense = state["count"] + 1, torch.contiguous_format
     params, mean = (x.detach().clone(memory_format=dense) for x in (params, state["mean"]))
-    # Without the floor, a dead unit's square turns subnormal, where sqrt is thirty times slower.
-    square = state["square"].clamp_min(1e-30)
+    # Without the 1e-30, a dead unit's square turns subnormal, where sqrt is thirty times slower.
+    square = state["square"] + 1e-30
     torch._fused_adam_(  # the kernel of torch.optim.Adam, which itself takes seconds to import
         [params],
         [gradient.contiguous()],

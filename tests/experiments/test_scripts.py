@@ -1,12 +1,14 @@
 """The experiment scripts run, in their quick mode, and the benchmark reports a ratio."""
 
 import json
+import re
 import runpy
 import shlex
 import subprocess
 import sys
 from importlib.metadata import distribution
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -119,3 +121,29 @@ def test_the_benchmark_divides_the_baseline_s_time_by_ours():
     found = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     assert found["ratio"] * found["seconds_per_iteration"] == pytest.approx(1000, rel=0.1)
     assert found["peak_mib"] > found["baseline_peak_mib"] > 0
+
+
+@pytest.fixture
+def speed(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    return SimpleNamespace(**runpy.run_path(str(SCRIPTS / "speed.py")))
+
+
+def test_a_row_of_the_speed_table_has_the_median_ratio_of_its_pairs(speed):
+    def line(**row):
+        pairs = iter([speed.Pair(2, 8, 100), speed.Pair(1, 9, 300), speed.Pair(4, 4, 200)])
+        return speed.line(speed.Row("A", lambda: next(pairs), **row), 3)
+
+    assert line() == "| A | 2.00, 8.00 | 4.00x as fast | 1.00 to 9.00 | 300 |"
+    assert "| 0.12x | 0.06 to 0.50 |" in line(unit="x", work=2)
+    assert "needs absent_package: pip install" in line(needs=("absent_package",))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("row", ["sampled", "cheetah", "rl2"])
+def test_the_speed_table_runs(row):
+    command = [sys.executable, SCRIPTS / "speed.py", "--only", row, "--pairs", "1"]
+    last = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()[
+        -1
+    ]
+    assert re.search(r"\| \d+\.\d\dx |project's history", last)

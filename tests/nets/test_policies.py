@@ -5,7 +5,7 @@ import torch
 
 import frozen
 from frozen import assert_close
-from metarl.nets.policies import PolicyActor
+from metarl.nets.actors import PolicyActor
 
 POLICIES = {
     "tanh": frozen.network(),

@@ -12,7 +12,7 @@ from metarl.core.schedule import Schedule
 from metarl.core.seeds import Seed
 from metarl.methods.resolve import resolve
 from metarl.methods.samplers import build_sampler
-from metarl.nets.policies import PolicyActor
+from metarl.nets.actors import PolicyActor
 from metarl.run.few_shot import Evaluator, _Noiseless
 
 SMALL = {

@@ -20,9 +20,10 @@ from metarl.core.seeds import Seed
 from metarl.losses.surrogates import ratio_surrogate, with_entropy
 from metarl.meta.adaptation import GradientAdaptation
 from metarl.meta.problem import MetaProblem
+from metarl.nets.actors import PolicyActor
 from metarl.nets.heads import CategoricalHead, GaussianHead, ProductHead
 from metarl.nets.mlp import MLP
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.driver import Driver
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.masks import ActionMasks

@@ -11,9 +11,10 @@ import reporting
 import small_runs
 from metarl.config.simulator import Simulator
 from metarl.core.seeds import Seed
+from metarl.nets.actors import PolicyActor
 from metarl.nets.heads import GaussianHead
 from metarl.nets.mlp import MLP
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.driver import Driver
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.tasks.families import open_family

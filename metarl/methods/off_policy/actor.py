@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from metarl.algorithms.actor_critic import ActorCritic
 from metarl.algorithms.export import ExportedPolicy, traced
 from metarl.core.protocols import Decision, Params, members_for
+from metarl.nets.actors import PolicyActor
 from metarl.nets.distributions import Gaussian
-from metarl.nets.policies import PolicyActor
 from metarl.sampling.actions import ActionMap
 
 

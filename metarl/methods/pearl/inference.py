@@ -15,7 +15,8 @@ from metarl.core.rollouts import Rollouts
 from metarl.core.seeds import Seed
 from metarl.core.transitions import Transitions
 from metarl.methods.pearl.context import Belief, ContextEncoder
-from metarl.nets.policies import NetworkPolicy, PolicyActor
+from metarl.nets.actors import PolicyActor
+from metarl.nets.policies import NetworkPolicy
 from metarl.sampling.actions import ActionMap
 
 

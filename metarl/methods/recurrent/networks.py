@@ -8,11 +8,11 @@ from torch import Tensor
 from metarl.algorithms.sac import SquashedActions
 from metarl.algorithms.td3 import DeterministicActions
 from metarl.core.protocols import Decision, Params
+from metarl.nets.actors import PolicyActor
 from metarl.nets.distributions import Gaussian
 from metarl.nets.encoder import Encoder
 from metarl.nets.memory import Memory, unroll_from_zero
 from metarl.nets.network import Network, NetworkGroup
-from metarl.nets.policies import PolicyActor
 
 
 class RecurrentCritics(NetworkGroup):

@@ -6,7 +6,7 @@ from metarl.core.problem import Update
 from metarl.core.protocols import Params
 from metarl.meta.trials import TrialLearner
 from metarl.methods.on_policy.learner import BatchLearner
-from metarl.nets.policies import PolicyActor
+from metarl.nets.actors import PolicyActor
 
 
 @dataclass(kw_only=True)

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from metarl.core.protocols import Decision, Params
+from metarl.nets.actors import PolicyActor
 from metarl.nets.encoder import Encoder
 from metarl.nets.memory import Memory, unroll_from_zero
 from metarl.nets.network import Network, NetworkGroup
-from metarl.nets.policies import PolicyActor
 from metarl.sampling.trials import Feedback
 
 

@@ -86,9 +86,9 @@ class AgentEmitter:
                 values = [at.load(self._at(k)[0][-1], j) for k in range(count)]
                 for k, share in enumerate(self._shares(values)):
                     at.store(self._at(k)[1][-1], j, share * at.load(self.weights) / -self.outputs)
-            with code.loop(0, count) as k:
-                row = self._row("critic") + k * self.critic.size
-                self._backward(tile, self.critic, row, *self._at(k))
+            with code.loop(0, count) as critic:
+                row = self._row("critic") + critic * self.critic.size
+                self._backward(tile, self.critic, row, *self._at(critic))
             self._to_inputs(tile, count, self.states.features, for_actions)
             with tile.vectors() as at, code.loop(0, self.columns) as j:
                 self._through_actions(at, j, at.load(for_actions, j), actor_g[-1])

@@ -48,6 +48,18 @@ def launch(entry: Entry, job: Sequence[int], threads: int) -> None:
         raise RuntimeError("torch could not run the tuned kernel on its threads")
 
 
+def repeated(entry: Entry, job: Sequence[int], owners: object) -> Callable[[], None]:
+    """Return a function that runs the job on its own thread, and keeps its memory's `owners`."""
+    words = array("q", job)
+    fields, _ = words.buffer_info()
+
+    def again(owners: object = owners) -> None:
+        words[0] = 0  # no chunk is claimed yet
+        entry(0, 1, fields)
+
+    return again
+
+
 @cache
 def _parallel_for() -> Callable[..., int] | None:
     """Find `torch_parallel_for` of torch's stable C interface, which older releases lack.

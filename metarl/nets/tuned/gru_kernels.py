@@ -22,6 +22,8 @@ from metarl.nets.tuned.tiles import Matrix
 
 Planes = Sequence[Matrix]
 """A matrix, and in the curvature kernel its tangent too."""
+Records = Callable[[Index], Matrix]
+"""Finds a time step's records, one for each sequence of the group."""
 
 
 class GruEmitter:
@@ -85,13 +87,13 @@ class GruEmitter:
                 spare = self._take(job.steps * job.group * self.space.record)
                 start = self._of_group(job.kept_tangent)
                 start = start.unless(job.kept_tangent.compare("==", 0), spare)
-                records = [self._kept, partial(self._records, start)]
+                records: list[Records] = [self._kept, partial(self._records, start)]
                 with code.when(job.outputs.compare("!=", 0)):
                     self._push_forward(records[1], moved)
                 with code.when(job.gradient.compare("!=", 0)):
                     self._backward(records, transposed, [job.cotangent, job.pulled])
 
-    def _push_forward(self, tangents: Callable[[Index], Matrix], moved: Address) -> None:
+    def _push_forward(self, tangents: Records, moved: Address) -> None:
         """Fill `tangents` with the derivative of each record."""
         code, job, units = self.code, self.job, self.units
         state, from_x, from_h = (self._rows(width) for width in (units, *[self.gates] * 2))
@@ -114,7 +116,7 @@ class GruEmitter:
 
     def _backward(
         self,
-        records: Sequence[Callable[[Index], Matrix]],
+        records: Sequence[Records],
         transposed: Sequence[tuple[Matrix, Matrix]],
         cotangents: Sequence[Value],
     ) -> None:

@@ -1,5 +1,6 @@
 """The GRU's kernels, on tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
@@ -99,7 +100,7 @@ class GruKernels:
         params: Tensor,
         kept: Tensor | None,
         shape: tuple[int, ...],
-        given: dict[str, Tensor | None],
+        given: Mapping[str, Tensor | None],
         v: Tensor | None = None,
         for_params: bool = False,
         for_inputs: bool = False,

@@ -1,6 +1,7 @@
 """The MLP's kernels, on tensors."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
@@ -19,6 +20,7 @@ from metarl.nets.tuned.compiled import (
     dense_rows,
     launch,
     new_gradient,
+    repeated,
     summed,
     threads_for,
 )
@@ -51,10 +53,27 @@ class Kernels:
     def forward(self, params: Tensor, inputs: Tensor, kept: Tensor | None = None) -> Tensor:
         inputs, shape = dense(inputs), inputs.shape
         outputs = memory.empty(*shape[:-1], self.outputs)
-        is_single = kept is None and shape.numel() == shape[0] * shape[-1]
-        kind: Kind = "forward_single" if is_single else "forward"
-        self._run(kind, params, kept, shape, inputs=inputs, outputs=outputs)
+        self._run(_forward_kind(shape, kept), params, kept, shape, inputs=inputs, outputs=outputs)
         return outputs
+
+    def prepared(self, params: Tensor, inputs: Tensor) -> tuple[Tensor, Callable[[], None]]:
+        """Return outputs, and a function that fills them from what dense `inputs` then hold."""
+        params, (members, samples, _) = dense_rows(params), inputs.shape
+        entry = self._entry(_forward_kind(inputs.shape, None), False)
+        outputs, scratch = (
+            memory.empty(members, samples, self.outputs),
+            memory.empty(self._scratch_floats),
+        )
+        arrays = {"params": params, "inputs": inputs, "outputs": outputs, "scratch": scratch}
+        job = Job(*[0] * len(Job._fields))._replace(
+            members=members,
+            samples=samples,
+            chunks=1,
+            chunk_samples=samples,
+            params_stride=params.stride(0),
+            **{name: array.data_ptr() for name, array in arrays.items()},
+        )
+        return outputs, repeated(entry, job, arrays)
 
     def new_kept(self, inputs: Tensor) -> Tensor:
         members = inputs.shape[0]
@@ -148,6 +167,10 @@ class Kernels:
         self._scratch_floats = emitter.scratch_floats
         self._panel_samples, self._kept_panel = emitter.panel_samples, emitter.kept_panel
         self._entries[kind, with_inputs] = compile_entry(emitter, kind)
+
+
+def _forward_kind(shape: tuple[int, ...], kept: Tensor | None) -> Kind:
+    return "forward_single" if kept is None and math.prod(shape[1:-1]) == 1 else "forward"
 
 
 @lru_cache

@@ -44,5 +44,5 @@ def multiply(
                         factor = x.at(top + n, i)
                         for k, w in enumerate(weights, n * len(parts)):
                             sums[k] += factor.broadcast(w.lanes) * w
-            for (n, j, _), total in zip(cells, sums, strict=True):
-                out.at(n, j).store(finish(total))
+            for (row, j, _), total in zip(cells, sums, strict=True):
+                out.at(row, j).store(finish(total))
