@@ -254,7 +254,9 @@ class Code:
     def finish(self) -> Any:
         """End the function and return the parsed module."""
         self.builder.ret_void()
-        return binding.parse_assembly(str(self.module), binding.create_context())
+        module = binding.parse_assembly(str(self.module), binding.create_context())
+        module.verify()  # LLVM would compile faulty code, or abort the process
+        return module
 
     def compile(self) -> tuple[int, object]:
         """Return the function's address, and the object that keeps the machine code alive."""

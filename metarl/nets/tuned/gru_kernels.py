@@ -88,8 +88,10 @@ class GruEmitter:
                 start = self._of_group(job.kept_tangent)
                 start = start.unless(job.kept_tangent.compare("==", 0), spare)
                 records: list[Records] = [self._kept, partial(self._records, start)]
+                free = self.free  # both passes use the same scratch space
                 with code.when(job.outputs.compare("!=", 0)):
                     self._push_forward(records[1], moved)
+                self.free = free
                 with code.when(job.gradient.compare("!=", 0)):
                     self._backward(records, transposed, [job.cotangent, job.pulled])
 

@@ -80,7 +80,7 @@ class GruSpace(NamedTuple):
         return self.inputs + 5 * self.units + 3
 
     def scratch(self, group: int, records: int) -> int:
-        """For one worker, with `records` of each row. The curvature kernel takes all of it."""
+        """For one worker, with `records` of each row. No kernel takes more."""
         transposed, gathered = 2 * self.size, 4 * SEGMENT * 3 * self.units
         return (
             transposed + gathered + group * (9 * self.units + self.inputs + records * self.record)
