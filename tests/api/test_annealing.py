@@ -142,14 +142,14 @@ def test_the_loss_has_the_scheduled_entropy_bonus(kind, tmp_path):
 
 
 def test_a_fixed_temperature_is_an_entropy_weight(tmp_path, monkeypatch):
-    used, soft_value = [], actor_critic.ActorCritic._soft_value
+    used, soft_value = [], actor_critic.ActorCritic.soft_value
 
     def watched(self, agent, values, log_prob):
         bonus = soft_value(self, agent, 0 * values, -torch.ones_like(log_prob))
         used.append(round(bonus.mean().item(), 5))
         return soft_value(self, agent, values, log_prob)
 
-    monkeypatch.setattr(actor_critic.ActorCritic, "_soft_value", watched)
+    monkeypatch.setattr(actor_critic.ActorCritic, "soft_value", watched)
     run = small_runs.train("sac", tmp_path, changes=FIXED | {"schedule.entropy": "linear"})
     assert [*dict.fromkeys(used)] == [0.8, 0.4]
     assert [line["policy/temperature"] for line in run.metrics] == pytest.approx([0.8, 0.4])
