@@ -4,7 +4,7 @@ import gymnasium
 
 # A bandit's episode ends by itself.
 _TIME_LIMITS = {
-    None: ["bandit", "bandit-10", "bandit-50"],
+    None: ["bandit", "bandit-10", "bandit-50", "bandit-100-pulls"],
     10: ["tabular"],
     15: ["gridworld"],
     20: ["dark-room", "dense-point", "sparse-point", "twist", "twist-9"],

@@ -79,3 +79,7 @@ class Bandit50(Bandit):
     """Pull one of 50 arms, each paying 1 with a hidden probability."""
 
     arms = 50
+
+
+class Bandit100Pulls(Bandit):
+    """Pull one of 5 arms, as in `bandit`, with presets for trials of 100 pulls."""

@@ -52,7 +52,7 @@ class PolicyFunction(Protocol):
         """Return pi(. | s) at every step of `rollouts`."""
 
     def unpack(self, packed: Tensor) -> Distribution:
-        """Invert `Distribution.pack`."""
+        """Invert `Distribution.pack`. Values near a packed one must give a distribution too."""
 
 
 class Objective(Protocol):

@@ -58,6 +58,7 @@ class MetaProblem(Problem):
     """For first order: makes `evaluate` adapt again, so that its KL is the real one. Without it
     the moves stay as they were made, which does for an outer step that has no KL to respect."""
     _last_path: list[Params] = field(default_factory=list, init=False, compare=False, repr=False)
+    """Theta, and the adapted parameters after each step, when it was last evaluated."""
 
     def path(self, theta: Params, samples: Sequence[Rollouts] | None = None) -> list[Params]:
         """Return phi_0 = theta, ..., phi_K as functions of theta, each `[task, size]`."""
@@ -71,7 +72,7 @@ class MetaProblem(Problem):
 
     def evaluate(self, params: Params) -> Evaluation:
         path = self.readapted_path(params)
-        self._last_path[:] = [phi.detach() for phi in path]
+        self._last_path[:] = [params.detach().clone(), *(phi.detach() for phi in path[1:])]
         adapted = self.query.evaluate(path[-1])
         loss = adapted.loss
         if self.credit is not None:
@@ -131,8 +132,8 @@ class MetaProblem(Problem):
     def _constant_path(self, theta: Params) -> list[Params]:
         """Return `path` without a graph. A step has usually just evaluated the problem there."""
         known = self._last_path
-        if known and known[0].equal(for_each_task(theta, len(known[0]))):
-            return list(known)
+        if known and known[0].equal(theta):
+            return [for_each_task(theta, self.members * self.units), *known[1:]]
         return self.path(theta)
 
     @property

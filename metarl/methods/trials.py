@@ -19,6 +19,7 @@ class TrialMethod(Method):
     defaults = {"batch": {"tasks": 128, "episodes": 2}, "eval": {"steps": 1, "tasks": 200}}
     presets: ClassVar[Mapping[str, Table]] = {
         "bandit": {"batch.episodes": 10, "eval": {"steps": 9, "tasks": 10_000}},
+        "bandit-100-pulls": {"batch.episodes": 100, "eval": {"steps": 99, "tasks": 10_000}},
         "dark-room": {"batch.episodes": 4, "eval.steps": 3},
         "gridworld": {"batch.episodes": 4, "eval": {"steps": 3, "tasks": 420}},
         "wind": {"batch.episodes": 1, "eval.steps": 0},

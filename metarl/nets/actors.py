@@ -1,5 +1,6 @@
 """The actor that fixes a policy's parameters for a sampler."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -101,7 +102,9 @@ class PolicyActor:
         return self.policy.head.mode(behaviour, packed=True)
 
     def for_tasks(self, part: range, total: int) -> "PolicyActor":
-        return PolicyActor(self.policy, members_for(self.params, part, total), self.normalize)
+        actor = copy.copy(self)
+        actor.own = self.policy.split(members_for(self.params, part, total))
+        return actor
 
     def _by_member(self, values: Tensor) -> Tensor:
         body = self.own.body

@@ -54,7 +54,7 @@ class Head(ABC):
 
     @abstractmethod
     def unpack(self, packed: Tensor) -> Distribution:
-        """Invert `Distribution.pack`."""
+        """Invert `Distribution.pack`. Values near a packed one must give a distribution too."""
 
 
 class GaussianHead(Head):

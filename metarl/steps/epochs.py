@@ -15,17 +15,23 @@ from metarl.core.protocols import Params
 def adam(
     params: Params, gradient: Tensor, state: StepState, lr: SupportsFloat, epsilon: float = 1e-8
 ) -> tuple[Params, StepState]:
-    """Return one Adam update (betas 0.9 and 0.999) as new values."""
+    """Return one Adam update (betas 0.9 and 0.999) as new values, which are constants."""
     if "count" not in state:
         zeros = torch.zeros_like(params)
         state = {**state, "count": 0, "mean": zeros, "square": zeros}
-    count, dense = state["count"] + 1, torch.contiguous_format
-    params, mean = (x.detach().clone(memory_format=dense) for x in (params, state["mean"]))
+    count, params = state["count"] + 1, params.detach().clone(memory_format=torch.contiguous_format)
+
+    def alike(values: Tensor) -> Tensor:
+        """The kernel checks neither shapes nor strides."""
+        if values.shape != params.shape or values.dtype is not params.dtype:
+            values = values.to(params).expand_as(params)
+        return values.contiguous()
+
     # Without the 1e-30, a dead unit's square turns subnormal, where sqrt is thirty times slower.
-    square = state["square"] + 1e-30
+    mean, square = alike(state["mean"]).clone(), alike(state["square"]) + 1e-30
     torch._fused_adam_(  # the kernel of torch.optim.Adam, which itself takes seconds to import
         [params],
-        [gradient.contiguous()],
+        [alike(gradient)],
         [mean],
         [square],
         [],

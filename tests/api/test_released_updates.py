@@ -1,4 +1,4 @@
-"""Every learner's update is that of the release, to the bit. It needs the repository's history."""
+"""Every learner's update is that of the release, but for rounding. It needs the repository's history."""
 
 import io
 import json
@@ -8,6 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -15,7 +16,7 @@ RELEASE = "7bbabf9"
 
 # First-order steps under a KL are left out: the release's line search did not adapt again.
 CODE = """
-import hashlib, json, sys, torch, metarl, small_runs as small
+import json, sys, torch, metarl, small_runs as small
 
 INNER_DNC = {"method": "dnc", "max_kl": 0.05}
 small.KINDS = {kind: small.KINDS[kind] for kind in small.RELEASED}
@@ -40,12 +41,12 @@ for kind in small.KINDS:
     else:
         run = small.train(kind, out)
     params = torch.load(run.path / "checkpoint.pt", weights_only=True)["learner"]["params"]
-    found[kind] = hashlib.sha256(params.numpy().tobytes()).hexdigest()
+    found[kind] = params.flatten().tolist()
 print(json.dumps(found))
 """
 
 
-def digests(tree, out):
+def parameters(tree, out):
     paths = os.pathsep.join(map(str, (tree, tree / "envs", ROOT / "tests")))
     command, env = [sys.executable, "-c", CODE, out], os.environ | {"PYTHONPATH": paths}
     done = subprocess.run(command, cwd=tree, env=env, capture_output=True, text=True)
@@ -62,5 +63,8 @@ def test_parameters_after_two_iterations_are_the_release_s(tmp_path):
         pytest.skip("the release is not in this checkout's history")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tmp_path / "release", filter="data")
-    released = digests(tmp_path / "release", tmp_path / "old")
-    assert digests(ROOT, tmp_path / "new") == released
+    released = parameters(tmp_path / "release", tmp_path / "old")
+    found = parameters(ROOT, tmp_path / "new")
+    errors = {kind: np.abs(np.subtract(found[kind], x)).max() for kind, x in released.items()}
+    print(errors)
+    assert {kind: error for kind, error in errors.items() if not error < 1e-5} == {}

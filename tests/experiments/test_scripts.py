@@ -147,3 +147,14 @@ def test_the_speed_table_runs(row):
         -1
     ]
     assert re.search(r"\| \d+\.\d\dx |project's history", last)
+
+
+def test_the_file_for_100_pulls_is_that_family_s_preset():
+    from_file = values(resolve("rl2", "bandit", SCRIPTS / "bandit-100.toml"))
+    assert from_file | {"tasks": "bandit-100-pulls"} == values(resolve("rl2", "bandit-100-pulls"))
+
+
+def test_time_to_a_result_stops_at_the_first_evaluation_that_reaches_it():
+    script = runpy.run_path(str(SCRIPTS / "time_to_result.py"))
+    line = script["line"](script["Mark"]("maml-small-batch", "navigation", -1000, 1), 0)
+    assert re.fullmatch(r"\| `maml-small-batch` on .* \| -1000 \| 0 \| \d,\d{3} \| [\d.]+ \|", line)

@@ -6,7 +6,8 @@ from gymnasium import spaces
 
 import frozen
 from frozen import Drift, assert_close
-from metarl.nets import tuned
+from metarl.nets import in_runs, tuned
+from metarl.nets.mlp import MLP
 from metarl.steps.chunks import chunked
 
 
@@ -65,4 +66,36 @@ def test_the_tuned_kernels_equal_plain_autograd(monkeypatch, settings, actions, 
         problem, theta = frozen.meta_problem("maml", own, Drift(actions), double=False)
         results[use] = everything(problem, theta, fraction)
         assert bool(calls) == use
+    torch.testing.assert_close(results[True], results[False], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("fraction", [1.0, 0.3])
+@pytest.mark.parametrize("evaluated", ["there", "elsewhere", "never"])
+def test_symmetric_steps_give_the_general_curvature(monkeypatch, fraction, evaluated):
+    problem, theta = frozen.meta_problem(settings={"inner.steps": 2, "batch.episodes": 40})
+    vector = frozen.normal(*theta.shape, seed=1)
+    assert problem.inner.symmetric
+    if evaluated != "never":
+        problem.evaluate(theta if evaluated == "there" else theta + 0.1)
+    found = problem.curvature(theta, fraction, frozen.rng())(vector)
+    monkeypatch.setattr(type(problem.inner), "symmetric", False)
+    assert_close(found, problem.curvature(theta, fraction, frozen.rng())(vector))
+
+
+@pytest.mark.parametrize("encoder", ["none", "bias-transformation"])
+def test_runs_of_members_equal_all_at_once(monkeypatch, encoder):
+    problem, theta = frozen.meta_problem(settings={"batch.tasks": 5, "policy.encoder": encoder})
+    expected = everything(problem, theta)
+    monkeypatch.setattr(in_runs, "RUN_SAMPLES", 2 * problem.query.rollouts.mask[0].numel())
+    torch.testing.assert_close(everything(problem, theta), expected)
+
+
+def test_the_layers_after_an_encoder_stay_on_the_tuned_path(monkeypatch):
+    results = {}
+    for use in (False, True):
+        own = {"policy": {"tuned": use, "hidden": [8], "encoder": "bias-transformation"}}
+        problem, theta = frozen.meta_problem("maml", own, double=False)
+        if use:
+            monkeypatch.setattr(MLP, "plain", lambda *_: pytest.fail("plain autograd ran"))
+        results[use] = everything(problem, theta)
     torch.testing.assert_close(results[True], results[False], rtol=1e-3, atol=1e-4)

@@ -249,6 +249,44 @@ def test_third_and_fourth_derivatives_are_right_on_a_trunk():
     assert_matches_oracle(higher_derivatives, OnTrunk(**vars(make_case(TANH))))
 
 
+def behind_a_fixed_trunk(case, steps):
+    """The inputs need a gradient, and the inner step takes none in them."""
+    case = replace(case, inputs=case.inputs.clone().requires_grad_())
+    theta = case.theta()
+    return grad(case.loss(case.adapt(theta, steps)), (theta, case.inputs))
+
+
+def two_gradients_of_one_pass(case, steps):
+    theta = case.theta()
+    mean, _ = case.policy(theta)
+    first, second = (
+        grad(f(mean).mean(), theta, create_graph=True)[0] for f in (torch.sin, torch.exp)
+    )
+    scalar = (first * second * case.vector).sum() + mean.square().mean()
+    return [*grad(scalar, theta, retain_graph=True), *grad(second, theta, case.vector)]
+
+
+@pytest.mark.parametrize("mlp", [RELU, TANH])
+@pytest.mark.parametrize(
+    "pattern", [meta_gradient, behind_a_fixed_trunk, two_gradients_of_one_pass]
+)
+def test_a_relayed_hessian_product_needs_nothing_in_its_memory(monkeypatch, mlp, pattern):
+    monkeypatch.setattr(autograd, "RELAYED_WORK", 1)
+    monkeypatch.setattr(memory, "large", lambda *shape: torch.full(shape, torch.nan))
+    case = make_case(mlp, samples=150)
+    assert_matches_oracle(pattern, case, steps=2)
+    if mlp is TANH:
+        assert_matches_oracle(pattern, OnTrunk(**vars(case)), steps=2)
+
+
+def test_a_relayed_hessian_product_has_one_backward_pass(monkeypatch):
+    params, inputs, _, v = arguments(NAVIGATION, samples=300)
+    outputs = NAVIGATION(params.requires_grad_(), inputs)
+    (gradient,) = grad(outputs.square().sum(), params, create_graph=True)
+    monkeypatch.delattr(launch.Kernels, "pullback")
+    assert grad(gradient, params, v)[0].any()
+
+
 def test_the_algorithms_patterns_never_reach_the_plain_formula(monkeypatch):
     monkeypatch.delattr(torch, "baddbmm")
     for pattern in (acting, meta_gradient, fisher_factors):

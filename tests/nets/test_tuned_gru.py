@@ -11,7 +11,7 @@ from torch.autograd import grad
 
 from metarl.nets import tuned
 from metarl.nets.recurrent import GRU
-from metarl.nets.tuned import gru_launch, memory
+from metarl.nets.tuned import autograd, gru_launch, memory
 from metarl.nets.tuned.codegen import Target
 
 SMALL, ODD = GRU(2, 8), GRU(11, 29)
@@ -34,6 +34,7 @@ def derivatives(cell, params, inputs, state, starts, u, v, dx, with_inputs=True,
     probes = [torch.zeros_like(x, requires_grad=True) for x in point]
     linear = grad(first, point, probes, create_graph=True)
     found = [outputs, *first, *grad(linear, probes, along, retain_graph=True)]
+    found += grad(first, point, along, retain_graph=True)
     found += (second := grad(first, point, along, create_graph=True))
     probe = torch.zeros_like(outputs, requires_grad=True)
     found += grad(grad(outputs, point, probe, create_graph=True), probe, along)
@@ -75,13 +76,20 @@ def test_many_shapes_match_plain_autograd(cell, with_inputs, shape):
     assert_matches_oracle(cell, (params / 2, *others), with_inputs=with_inputs)
 
 
+@pytest.mark.parametrize(("cell", "with_inputs"), [(SMALL, False), (ODD, True)])
+def test_a_relayed_hessian_product_needs_nothing_in_its_memory(monkeypatch, cell, with_inputs):
+    monkeypatch.setattr(autograd, "RELAYED_WORK", 1)
+    monkeypatch.setattr(memory, "large", lambda *shape: torch.full(shape, torch.nan))
+    assert_matches_oracle(cell, arguments(cell, steps=20), with_inputs=with_inputs)
+
+
 def test_third_derivatives_are_right():
     assert_matches_oracle(ODD, arguments(ODD), third=True)
 
 
 def test_two_derivatives_never_reach_the_plain_formula(monkeypatch):
     monkeypatch.delattr(torch, "baddbmm")
-    assert len(derivatives(ODD, *arguments(ODD))) == 8
+    assert len(derivatives(ODD, *arguments(ODD))) == 10
 
 
 def test_a_state_that_needs_a_gradient_gets_one():

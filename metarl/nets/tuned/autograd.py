@@ -140,6 +140,8 @@ class Pullback(Function):
         u = u if _needed(ctx, 0) or _needed(ctx, 1) else None
         if ctx.relay_width and u is not None and v is not None and not torch.is_grad_enabled():
             tangent = memory.large(*kept.shape)
+            if dx is None and inputs.requires_grad:  # the second half will read its tangent
+                dx = torch.zeros_like(inputs)
             along = None, v, dx, None, False, tangent
             *_, pushed = ctx.network.kernels.curvature(params, kept, u.shape, *along)
             return None, None, pushed, None, None, None, u, v, dx, tangent
