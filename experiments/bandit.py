@@ -1,12 +1,10 @@
 """Bernoulli bandits: MAML, RL2 and the baselines, beside methods that know the prior."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import bandit_references as rules
-from metarl.methods import settings_file
 from metarl.run.markup import to_markdown
 from metarl_envs.bandit import Bandit, Bandit10, Bandit50
 from study import BY_EPISODES, Arm, Study, main, plus_minus, with_baselines
@@ -15,7 +13,12 @@ TASKS = 10_000
 EXACT_PULLS = 10
 """The Bayes-optimal policy is computed for trials up to this long."""
 UCB_WEIGHTS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
-FAMILIES = {"bandit": Bandit, "bandit-10": Bandit10, "bandit-50": Bandit50}
+FAMILIES = {
+    "bandit": Bandit,
+    "bandit-100-pulls": Bandit,
+    "bandit-10": Bandit10,
+    "bandit-50": Bandit50,
+}
 
 
 def references(family: Bandit, pulls: int, quick: bool) -> str:
@@ -35,11 +38,10 @@ def references(family: Bandit, pulls: int, quick: bool) -> str:
     return to_markdown([{"Reference": name, "Total": total} for name, total in found.items()])
 
 
-def _study(tasks: str, pulls: int, batches: int, config: str | None = None) -> Study:
+def _study(tasks: str, pulls: int, batches: int) -> Study:
     """Every arm spends `pulls` on a task: MAML in `batches` equal parts, with a step between."""
     each, test = pulls // batches, {"eval.tasks": TASKS}
-    tuned = settings_file.read(Path(__file__).with_name(config)) if config else {}
-    rl2 = Arm("rl2", "rl2", tasks, tuned | {"batch.episodes": pulls} | test)
+    rl2 = Arm("rl2", "rl2", tasks, {"batch.episodes": pulls} | test)
     maml = {"batch.episodes": each, "eval.episodes": each, "eval.steps": batches - 1} | test
     known = partial(references, FAMILIES[tasks](), pulls)
     return Study(with_baselines(tasks, rl2, settings=maml), plot=BY_EPISODES, references=known)
@@ -47,7 +49,7 @@ def _study(tasks: str, pulls: int, batches: int, config: str | None = None) -> S
 
 STUDIES = {
     "10-pulls": _study("bandit", 10, batches=2),
-    "100-pulls": _study("bandit", 100, batches=5, config="bandit-100.toml"),
+    "100-pulls": _study("bandit-100-pulls", 100, batches=5),
     "10-arms": _study("bandit-10", 10, batches=2),
     "50-arms": _study("bandit-50", 10, batches=2),
 }

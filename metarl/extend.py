@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from metarl.algorithms.actor_critic import ActorCritic
     from metarl.algorithms.advantages import Advantages
+    from metarl.algorithms.agent import Agent
     from metarl.algorithms.fine_tuning import Adapter, FineTuning
     from metarl.algorithms.learner import FineTuner, PolicyLearner
     from metarl.algorithms.sac import SquashedActions
-    from metarl.algorithms.td3 import DeterministicActions
+    from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
     from metarl.algorithms.values import ValueFunction
     from metarl.algorithms.weights import Trained
     from metarl.config.section import Count, CountOrZero, Fraction, NonNegative, Positive, Unit
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
     from metarl.methods.schema import Settings
     from metarl.methods.trials import TrialMethod
     from metarl.nets.actors import PolicyActor
-    from metarl.nets.critics import ValueNetwork
+    from metarl.nets.critics import ActionValues, ValueNetwork
     from metarl.nets.distributions import Categorical, Gaussian
     from metarl.nets.embedded import EmbeddedMemory
     from metarl.nets.encoder import Encoder
@@ -66,11 +68,13 @@ if TYPE_CHECKING:
     from metarl.steps.trust_region import TrustRegion
 
 _HOMES = {
+    "algorithms.actor_critic": "ActorCritic",
     "algorithms.advantages": "Advantages",
+    "algorithms.agent": "Agent",
     "algorithms.fine_tuning": "Adapter FineTuning",
     "algorithms.learner": "FineTuner PolicyLearner",
     "algorithms.sac": "SquashedActions",
-    "algorithms.td3": "DeterministicActions",
+    "algorithms.td3": "DeterministicActions ExpectedReturns",
     "algorithms.values": "ValueFunction",
     "algorithms.weights": "Trained",
     "config.section": "Count CountOrZero Fraction NonNegative Positive Unit",
@@ -98,7 +102,8 @@ _HOMES = {
     "methods.optimizer": "InnerOptimizer OuterOptimizer",
     "methods.schema": "Settings",
     "methods.trials": "TrialMethod",
-    "nets.critics": "ValueNetwork",
+    "nets.actors": "PolicyActor",
+    "nets.critics": "ActionValues ValueNetwork",
     "nets.distributions": "Categorical Gaussian",
     "nets.embedded": "EmbeddedMemory",
     "nets.encoder": "Encoder",
@@ -106,7 +111,6 @@ _HOMES = {
     "nets.memory": "Memory unroll_from_zero",
     "nets.mlp": "MLP",
     "nets.network": "Layout Network NetworkGroup columns_where",
-    "nets.actors": "PolicyActor",
     "nets.policies": "Features NetworkPolicy",
     "run.callbacks": "Callback",
     "sampling.episodes": "EpisodeBatches",
@@ -120,9 +124,12 @@ _MODULES = {name: module for module, names in _HOMES.items() for name in names.s
 
 __all__ = [
     "MLP",
+    "ActionValues",
     "Actor",
+    "ActorCritic",
     "Adapter",
     "Advantages",
+    "Agent",
     "BatchLearner",
     "Callback",
     "Categorical",
@@ -136,6 +143,7 @@ __all__ = [
     "Encoder",
     "EpisodeBatches",
     "Epochs",
+    "ExpectedReturns",
     "Family",
     "Features",
     "Feedback",

@@ -27,7 +27,7 @@ class SquashedActions:
 
         Both terms are in forms that stay finite where the spread is tiny or tanh(u) rounds to 1.
         """
-        u = pi.mean.addcmul(pi.log_std.exp(), noise)
+        u = pi.sample(noise)
         # -log(1 - tanh(u)^2) = 2 log(exp(u) + exp(-u)) - log 4
         varying = pi.log_std.sub(u.logaddexp(-u), alpha=2).addcmul(noise, noise, value=0.5)
         constant = u.size(-1) * (math.log(4) + 0.5 * math.log(math.tau))

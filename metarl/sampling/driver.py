@@ -302,9 +302,12 @@ def update_memory(
 
 
 def array_actor(actor: Actor, tasks: int, episodes: int) -> ArrayActor | None:
-    """Return the actor's quicker form for a batch of this shape, if it has one."""
-    on_arrays = getattr(actor, "on_arrays", None)
-    return None if on_arrays is None else on_arrays(tasks, episodes)
+    """Return the actor's quicker form for a batch of this shape, if its own class has one.
+
+    A wrapper that passes on what it lacks would hand out its inner actor's, and be left out.
+    """
+    on_arrays = getattr(type(actor), "on_arrays", None)
+    return None if on_arrays is None else on_arrays(actor, tasks, episodes)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def test_target_noise_differs_by_row_and_scales_with_each_side_of_the_box(method
         return core.critics(params, observations, actions)
 
     equal = Transitions(*torch.ones(1, 256, 8).split([2, 2, 1, 2, 1], 2))
-    replace(core, critics=critics).update(trial.agent, equal, rng())
+    replace(core, critics=critics).targets(trial.agent, equal, core.noise(equal, rng())[0])
     (actions,) = asked
     noise = trial.learner.sampler.driver.actions(actions[0].numpy()) - (LOW + HIGH) / 2
     assert len(np.unique(noise, axis=0)) == 256

@@ -11,7 +11,6 @@ from metarl.algorithms.agent import Agent
 from metarl.algorithms.sac import SquashedActions
 from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
 from metarl.methods.kit import Kit
-from metarl.methods.off_policy.build import scheduled
 from metarl.methods.off_policy.options import OffPolicyOptions, ReplayOptions
 from metarl.methods.recurrent.learner import RecurrentLearner
 from metarl.methods.recurrent.networks import RecurrentCritics
@@ -19,7 +18,6 @@ from metarl.methods.recurrent.options import RecurrentOptions
 from metarl.methods.recurrent.update import RecurrentUpdate, usual_entropy
 from metarl.nets.critics import ActionValues
 from metarl.nets.embedded import EmbeddedMemory
-from metarl.nets.heads import Head
 from metarl.nets.network import Layout, columns_where
 from metarl.sampling.episodes import EpisodeBatches
 from metarl.sampling.trial_replay import TrialReplay
@@ -54,11 +52,11 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
         returns=ExpectedReturns(),
         discount=kit.settings.advantage.discount,
         tau=shared.tau,
-        actor_lr=shared.actor_lr,
-        critic_lr=shared.critic_lr,
+        actor_lr=kit.learning_rate("off_policy.actor_lr", shared.actor_lr),
+        critic_lr=kit.learning_rate("off_policy.critic_lr", shared.critic_lr),
         actor_interval=shared.actor_interval,
         target_interval=shared.target_interval,
-        **(_soft(shared, policy.head) if soft else _deterministic(shared)),
+        **(_soft(kit, shared) if soft else _deterministic(shared)),
     )
     if core.target_entropy is None:
         kit.not_inherited.add("log_temperature")
@@ -68,7 +66,7 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
         **kit.learner_arguments(),
         params=actor,
         state=Agent.fresh(actor, critic, log_alpha, actor.new_zeros(1))._asdict(),
-        update=RecurrentUpdate(scheduled(kit, core), critics, rates, by_default),
+        update=RecurrentUpdate(core, critics, rates, by_default),
         collector=EpisodeBatches(kit.sampler, kit.settings.batch.tasks, 1),
         replay=TrialReplay(replay.capacity),
         save_replay=replay.save,
@@ -80,11 +78,12 @@ def build(kit: Kit, options: RecurrentOptions, soft: bool) -> RecurrentLearner:
     )
 
 
-def _soft(options: OffPolicyOptions, head: Head) -> dict[str, Any]:
+def _soft(kit: Kit, options: OffPolicyOptions) -> dict[str, Any]:
     found = {"actions": SquashedActions(), "temperature": options.temperature}
     if not options.tune_temperature:
-        return found
-    entropy = options.target_entropy
+        weight = kit.entropy_weight("off_policy.temperature", options.temperature)
+        return found | {"falling_temperature": weight}
+    entropy, head = options.target_entropy, kit.policy.head
     usual = usual_entropy(head.columns, head.choices)
     return found | {"target_entropy": usual if entropy is None else entropy}
 

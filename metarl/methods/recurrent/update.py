@@ -13,7 +13,6 @@ from metarl.algorithms.actor_critic import ActorCritic
 from metarl.algorithms.agent import Agent
 from metarl.core.masked import masked_mean
 from metarl.core.protocols import Distribution
-from metarl.losses.bellman import td_target
 from metarl.methods.recurrent.networks import RecurrentCritics
 from metarl.nets.distributions import Categorical, Gaussian
 from metarl.sampling.trial_replay import Sequences
@@ -123,7 +122,7 @@ class RecurrentUpdate:
             every = core.critics(heads, states, states[..., :0])
             value = self._soft_terms(agent, pi, every).sum(2)
         ahead = value.view(seen.shape[:3])[:, :, 1:]
-        targets = td_target(batch.rewards, batch.terminated, ahead, core.discount)
+        targets = batch.rewards + core.discount * (1 - batch.terminated) * ahead
         return _by_state(targets.unsqueeze(3))
 
     def _soft_terms(self, agent: Agent, pi: Categorical, values: Tensor) -> Tensor:
