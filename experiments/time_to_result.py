@@ -39,8 +39,15 @@ def line(mark: Mark, seed: int) -> str:
     stop, test = StopAt(mark.level), {"every": mark.every, "steps": 1, "final": False}
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
-        given = {"seed": seed, "eval": test, "callbacks": [stop], "progress": False}
-        metrics = metarl.train(mark.algorithm, mark.tasks, out=out, **given).metrics
+        metrics = metarl.train(
+            mark.algorithm,
+            mark.tasks,
+            out=out,
+            seed=seed,
+            eval=test,
+            callbacks=[stop],
+            progress=False,
+        ).metrics
     minutes = f"{sum(row['time/iteration'] for row in metrics) / 60:.2f}"
     cells = [f"`{mark.algorithm}` on `{mark.tasks}`", mark.level, seed]
     cells += [f"{metrics[-1]['env_steps']:,}", minutes if stop.reached else f"Not in {minutes}"]

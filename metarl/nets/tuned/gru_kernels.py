@@ -39,6 +39,7 @@ class GruEmitter:
         widths = [self.inputs + 1, self.units + 1, *[self.units] * 4]
         self.x, self.h, self.r, self.z, self.m, self.n, self.carry = accumulate(widths, initial=0)
         self.code = Code(target)
+        self.free: Address  # the first float of scratch space that is not claimed
         self.job = GruJob(*map(self.code.field, range(len(GruJob._fields))))
 
     def forward(self) -> None:
