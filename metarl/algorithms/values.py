@@ -10,12 +10,13 @@ from torch import Tensor
 
 from metarl.algorithms.auxiliary import AuxiliaryLoss
 from metarl.algorithms.problems import Deferred, PolicyProblem, RolloutProblem
-from metarl.core.masked import masked_mean
+from metarl.core.masked import count, masked_mean
 from metarl.core.problem import Evaluation, LinearMap, Scores
 from metarl.core.protocols import Params
 from metarl.core.rollouts import Rollouts
 from metarl.losses.surrogates import loss_and_metrics
 from metarl.nets.critics import ValueNetwork
+from metarl.nets.linearized import linearize
 from metarl.nets.policies import NetworkPolicy
 from metarl.steps.linear_maps import hessian
 
@@ -49,16 +50,32 @@ class ValueFunction:
         return features
 
     def predict(self, own: Params, features: Tensor, time: Tensor) -> Tensor:
-        if self.horizon is not None:
-            clock = (time / self.horizon).clamp(max=1).unsqueeze(-1)
-            features = torch.cat([features, clock.to(features)], -1)
-        return self.network(own, features)
+        return self.network(own, self._inputs(features, time))
 
     def loss(self, own: Params, features: Tensor, rollouts: Rollouts) -> Tensor:
         """Return E[(V - returns)^2] + weight_decay * |parameters|^2."""
         error = self.predict(own, features, rollouts.time) - rollouts.returns
         loss = masked_mean(error * error, rollouts.mask)
         return loss + self.weight_decay * (own * own).sum(1) if self.weight_decay else loss
+
+    def gradient(self, own: Params, features: Tensor, rollouts: Rollouts) -> tuple[Tensor, Tensor]:
+        """Return `loss` and its gradient, for constant features. It is quicker than autograd."""
+        parts, mask = self.network.parts, rollouts.mask
+        network = parts[0] if len(parts) == 1 else self.network
+        values, pull = linearize(network, own, self._inputs(features, rollouts.time))
+        error = torch.where(mask, values.view_as(mask) - rollouts.returns, 0.0)
+        half_slope = error / count(mask).clamp(min=1).view(-1, 1, 1)
+        loss, (half, _) = (error * half_slope).sum((1, 2)), pull(half_slope.view_as(values))
+        assert half is not None
+        if decay := self.weight_decay:
+            loss, half = loss + decay * (own * own).sum(1), half + decay * own
+        return loss, 2 * half
+
+    def _inputs(self, features: Tensor, time: Tensor) -> Tensor:
+        if self.horizon is None:
+            return features
+        clock = (time / self.horizon).clamp(max=1).unsqueeze(-1)
+        return torch.cat([features, clock.to(features)], -1)
 
     @torch.no_grad()
     def __call__(self, params: Params, rollouts: Rollouts) -> tuple[Tensor, Tensor | None]:
@@ -133,6 +150,19 @@ class JointProblem(PolicyProblem):
     coefficient: float = 0.5
     auxiliary: tuple[tuple[AuxiliaryLoss, slice], ...] = ()
     """Each loss, and the columns of the row that are its parameters."""
+
+    def gradient(self, params: Params, penalty: Tensor | None = None) -> tuple[Evaluation, Tensor]:
+        """A value network that shares nothing with the policy is differentiated apart."""
+        value, rollouts = self.value, self.rollouts
+        if type(self) is not JointProblem or value is None or value.trunk or self.auxiliary:
+            return super().gradient(params, penalty)
+        others, own = params.detach().tensor_split([-value.network.size], 1)
+        alone = PolicyProblem(rollouts, self.policy, self.objective, self.clip)
+        result, for_others = alone.gradient(others, penalty)
+        loss, for_own = value.gradient(own, rollouts.observations, rollouts)
+        total = result.loss.detach().add(loss, alpha=self.coefficient)
+        gradient = torch.cat([for_others, self.coefficient * for_own], 1)
+        return Deferred(total, lambda: result.kl, lambda: result.metrics), gradient
 
     def evaluate(self, params: Params) -> Evaluation:
         rollouts, policy, value = self.rollouts, self.policy, self.value

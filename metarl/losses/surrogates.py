@@ -60,8 +60,10 @@ def clipped_surrogate(pi: Distribution, rollouts: Rollouts, clip: float = 0.2) -
     PPO: Schulman et al. (2017), https://arxiv.org/abs/1707.06347.
     """
     ratio, advantages = log_ratio(pi, rollouts).exp(), rollouts.advantages
-    gain = torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
-    return -masked_mean(gain, rollouts.mask)
+    with torch.no_grad():  # where the clipped term is the smaller, its ratio is a constant
+        clipped = ratio.clamp(1 - clip, 1 + clip)
+        unclipped = (ratio - clipped) * advantages <= 0
+    return -masked_mean(ratio.where(unclipped, clipped) * advantages, rollouts.mask)
 
 
 def dice(pi: Distribution, rollouts: Rollouts) -> Tensor:

@@ -161,6 +161,8 @@ class Tile:
         code, lanes = self.code, self.lanes
         most = 12 if code.target.registers >= 32 else 6
         block = next((n for n in range(most, most // 2, -1) if out.features % n == 0), most)
+        if block <= 4 and out.features >= 128:  # more sums hide more of the latency
+            block = most
         upcoming, pace = self._take_upcoming(terms[-1][0].features * -(-out.features // block))
         with code.loop(0, self.panels) as panel:
             for start, count in code.blocks(out.features, block):
