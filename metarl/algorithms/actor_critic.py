@@ -39,6 +39,7 @@ class ActorCritic:
     """Fit the critics to one-step targets, then move the actor uphill on them.
 
     The losses' slopes are in closed form, since autograd would cost more than small networks do.
+    So `critic_loss` and `actor_loss` only report: a subclass changes the gradients themselves.
     """
 
     policy: NetworkPolicy
@@ -140,7 +141,8 @@ class ActorCritic:
     ) -> tuple[Tensor, Tensor | None]:
         """Return the gradient of `critic_loss`, and if asked its slope in each state."""
         actor = agent.actor if self.actions.soft else agent.target_actor
-        if (compiled := self._compiled) and compiled.suits(agent, actor, batch.observations):
+        compiled = self._compiled
+        if compiled and compiled.suits(agent, actor, batch.observations) and compiled.fits(batch):
             return compiled.critic_gradient(
                 agent, actor, self.alpha(agent), batch, noise, for_states
             )
@@ -270,7 +272,7 @@ class ActorCritic:
 
     @cached_property
     def _compiled(self) -> CompiledUpdate | None:
-        return CompiledUpdate.of(self)
+        return CompiledUpdate.of(self) if type(self) is ActorCritic else None
 
     def _pi(self, actor: Params, observations: Tensor) -> Gaussian:
         pi = self.policy.at(actor, observations)

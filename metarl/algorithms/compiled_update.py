@@ -11,6 +11,7 @@ from metarl.algorithms.td3 import DeterministicActions, ExpectedReturns
 from metarl.algorithms.top import QuantileReturns
 from metarl.core.protocols import Params
 from metarl.core.transitions import Transitions
+from metarl.nets.critics import ActionValues
 from metarl.nets.heads import OFFSETS, GaussianHead
 from metarl.nets.mlp import MLP
 from metarl.nets.policies import NetworkPolicy
@@ -39,7 +40,8 @@ class CompiledUpdate:
         policy, actions, returns = core.policy, core.actions, core.returns
         actor, head, critic = policy.body, policy.head, getattr(core.critics, "network", None)
         if not (
-            (type(policy), type(actor), type(critic)) == (NetworkPolicy, MLP, MLP)
+            type(core.critics) is ActionValues
+            and (type(policy), type(actor), type(critic)) == (NetworkPolicy, MLP, MLP)
             and type(head) is GaussianHead
             and policy.size == actor.size
             and (head.std_mode == "state") == actions.soft
@@ -70,6 +72,12 @@ class CompiledUpdate:
             and self.critic.is_tuned
             and is_constant(agent.critic, (states.size(0), self.shape.critics * self.critic.size))
         )
+
+    def fits(self, batch: Transitions) -> bool:
+        """The kernels read whatever memory they are given, so plain torch gets any other batch."""
+        states, rows = self.actor.sizes[0], batch.observations.shape[:2]
+        widths = states, self.critic.sizes[0] - states, 1, states, 1
+        return all(is_constant(x, (*rows, n)) for x, n in zip(batch, widths, strict=True))
 
     def critic_gradient(
         self,

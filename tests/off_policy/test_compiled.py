@@ -153,6 +153,20 @@ def test_a_part_of_one_s_own_is_not_taken_for_a_built_in_one():
     assert_right(*make(returns=Doubled()))
 
 
+def test_a_subclass_s_targets_are_used():
+    class Shifted(ActorCritic):
+        def targets(self, *given):
+            return super().targets(*given) + 1
+
+    core, *given = make()
+    assert_right(Shifted(**vars(core)), *given)
+
+
+def test_a_batch_of_another_type_does_not_reach_the_kernels():
+    core, agent, batch, noise = make()
+    assert_right(core, agent, batch._replace(terminated=batch.terminated.byte()), noise)
+
+
 @pytest.mark.quick_cases(1)
 @pytest.mark.parametrize("lanes", [16, 4])
 def test_other_vector_widths(monkeypatch, lanes, only_compiled):
