@@ -15,8 +15,9 @@ _TIME_LIMITS = {
         *["corner", "corner-momentum", "navigation"],
     ],
     200: [
-        *["ant-direction", "ant-goal", "ant-heading", "ant-velocity"],
-        *["hopper-params", "walker-params"],
+        *["ant-direction", "ant-goal", "ant-goal-pearl", "ant-heading", "ant-velocity"],
+        *["cheetah-direction-200", "cheetah-velocity-200"],
+        *["hopper-params", "hopper-rand-params", "walker-params", "walker-rand-params"],
     ],
     500: ["ml1-pick-place", "ml1-push", "ml1-reach", "ml10", "ml45"],
 }

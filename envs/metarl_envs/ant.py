@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from gymnasium import spaces
 
 from metarl.core.tasks import Flags, Floats, Indices, Pixels, Task
 from metarl_envs.ranges import FULL_TURN, Pair, Range, arc, in_sector, interval
@@ -27,9 +28,9 @@ class Ant(TaskSimulation):
     def reset(
         self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
     ) -> Floats:
+        self.contact_forces[slots] = 0.0
         observations = super().reset(slots, tasks, rngs)
         self._place[slots] = self.positions[slots, :, :2]
-        self.contact_forces[slots] = 0.0
         return observations
 
     def contact_cost(self) -> Floats:
@@ -157,3 +158,16 @@ class AntGoal(Ant):
 
     def _distance(self, place: Floats) -> Floats:
         return np.abs(place - self.tasks[:, None]).sum(-1)
+
+
+class AntGoalPearl(AntGoal):
+    """PEARL's ant with a hidden goal, which also observes its contact forces."""
+
+    def __init__(self, *, degrees: Pair = FULL_TURN, distance: Pair = (0.0, 3.0)) -> None:
+        super().__init__(degrees=degrees, distance=distance)
+        features = self.model.nq + self.model.nv + 6 * self.model.nbody
+        self.observation_space = spaces.Box(-np.inf, np.inf, (features,), np.float64)
+
+    def _observe(self) -> Floats:
+        forces = self.contact_forces.clip(-1.0, 1.0).reshape(*self.positions.shape[:2], -1)
+        return np.concatenate([super()._observe(), forces], axis=-1)

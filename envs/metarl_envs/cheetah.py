@@ -1,11 +1,11 @@
-"""The half-cheetah tasks of Finn et al. (2017), and one with a visible context."""
+"""The half-cheetah tasks of Finn et al. (2017), PEARL's, and one with a visible context."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from gymnasium import spaces
 
-from metarl.core.tasks import Flags, Floats, Pixels, Task
+from metarl.core.tasks import Flags, Floats, Indices, Pixels, Task
 from metarl_envs.ranges import Pair, interval
 from metarl_envs.simulation import CHEETAH, TaskSimulation, balanced_directions
 
@@ -48,6 +48,43 @@ class CheetahVelocity(Cheetah):
 
     def score(self, speed: Floats) -> tuple[Floats, Flags]:
         return -np.abs(speed - self.tasks), np.zeros(speed.shape, bool)
+
+
+class PearlCheetah(Cheetah):
+    """The half-cheetah of Rakelly et al. (2019): 200 steps, and it also sees its torso's x, y, z."""
+
+    horizon = 200
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.observation_space = spaces.Box(-np.inf, np.inf, (20,), np.float64)
+
+    def reset(
+        self, slots: Indices, tasks: Sequence[Task], rngs: Sequence[np.random.Generator]
+    ) -> Floats:
+        observations = super().reset(slots, tasks, rngs)
+        observations[..., -3:] = self._torso(self.positions[slots, :, :2])
+        return observations
+
+    def _observe(self) -> Floats:
+        # MuJoCo places the bodies before it integrates, so after a step they are one substep old.
+        before = self.positions[..., :2] - self.model.opt.timestep * self.velocities[..., :2]
+        return np.concatenate([super()._observe(), self._torso(before)], axis=-1)
+
+    def _torso(self, slides: Floats) -> Floats:
+        """Return the torso's place, given its joints along x and z."""
+        return self.model.body_pos[1] + slides @ self.model.jnt_axis[:2]
+
+
+class CheetahDirection200(CheetahDirection, PearlCheetah):
+    """PEARL's and VariBAD's half-cheetah that runs forwards or backwards."""
+
+
+class CheetahVelocity200(CheetahVelocity, PearlCheetah):
+    """PEARL's and VariBAD's half-cheetah with a hidden target speed, by default up to 3."""
+
+    def __init__(self, *, velocity: Pair = (0.0, 3.0)) -> None:
+        super().__init__(velocity=velocity)
 
 
 class CheetahHoming(Cheetah):

@@ -1,13 +1,14 @@
 """A hopper and a walker whose physics differ from task to task."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from metarl.core.tasks import Floats, Indices, Task
+from metarl.core.tasks import Flags, Floats, Indices, Task
 from metarl_envs.locomotion import Hopper, Walker2d
 from metarl_envs.ranges import Pair, either_sign, interval
-from metarl_envs.simulation import Simulation
+from metarl_envs.simulation import HOPPER, WALKER, Simulation
 
 # The model's field, its first row that varies, and the base of its factors. Body 0 is the world,
 # and the first three joints place the robot in it.
@@ -30,6 +31,8 @@ class RandomPhysics(Simulation):
     finite_horizon = True
     has_tasks = True
     measures = ("progress",)
+    derives_constants = True
+    """Whether the constants that MuJoCo derives from the masses follow the task's."""
 
     def __init__(self, *, exponent: Pair = (0.0, 3.0)) -> None:
         self._exponents = interval("exponent", exponent, least=0)
@@ -49,7 +52,8 @@ class RandomPhysics(Simulation):
             usual = usual.reshape(len(usual), -1)
             values = self._batch.expand(field).reshape(*self.positions.shape[:2], *usual.shape)
             values[slots, :, first:] = usual[first:] * base ** u[:, None, :, None]
-        self._batch.set_const(self._simulations(slots))
+        if self.derives_constants:
+            self._batch.set_const(self._simulations(slots))
         return super().reset(slots, tasks, rngs)
 
     def _sizes(self) -> list[int]:
@@ -66,3 +70,27 @@ class WalkerParams(RandomPhysics, Walker2d):
     """Run a walker whose masses, inertias, friction and damping are hidden."""
 
     action_scale = 0.5
+
+
+class RandParams(RandomPhysics):
+    """Random physics as in `rand_param_envs`, the package that ProMP and PEARL use."""
+
+    action_scale = 0.5
+    derives_constants = False
+
+    def score(self, speed: Floats) -> tuple[Floats, Flags]:
+        """The step that ends an episode earns the bonus for staying up too."""
+        rewards, fallen = super().score(speed)  # type: ignore[safe-super]
+        return rewards + fallen, fallen
+
+
+class HopperRandParams(RandParams, Hopper):
+    """ProMP's and PEARL's hopper with hidden physics."""
+
+    robot = replace(HOPPER, timestep=0.004)
+
+
+class WalkerRandParams(RandParams, Walker2d):
+    """ProMP's and PEARL's walker with hidden physics."""
+
+    robot = replace(WALKER, file="walker2d.xml", substeps=5, timestep=0.004)

@@ -37,6 +37,8 @@ class Robot:
     """Whether it touches nothing but the floor, with contact settings shared by all its parts."""
     memory: int | None = None
     """Bytes of workspace for each simulation, if each must keep its contacts after a step."""
+    timestep: float | None = None
+    """Seconds of a substep, in place of the file's."""
 
 
 CHEETAH = Robot("half_cheetah.xml", substeps=5, noise=0.1, normal_velocities=True, floor_only=True)
@@ -197,6 +199,8 @@ def _load_model(robot: Robot) -> Any:
         _skip_contact_search(spec)
     if robot.memory is not None:
         spec.memory = robot.memory
+    if robot.timestep is not None:
+        spec.option.timestep = robot.timestep
     model = spec.compile()
     for mass in filter(None, masses):
         mujoco.mj_setTotalmass(model, float(mass))
