@@ -1,6 +1,6 @@
 """Sparse corners, where exploring before adaptation matters: estimators, and baselines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import gymnasium
@@ -15,7 +15,12 @@ from metarl.run.groups import Group
 from study import Arm, Study, main, with_baselines
 
 ESTIMATORS = ("maml-trpo", "e-maml", "promp")
-PATHS = 20
+PATHS = 12
+STRIDE = 4
+"""Steps between the positions that are kept of a path."""
+
+Paths = list[list[list[float]]]
+"""`[episode][axis][position]`."""
 
 
 def path(
@@ -30,30 +35,43 @@ def path(
     return np.array(positions)
 
 
+def paths(run: metarl.Run) -> Paths:
+    """Return the paths that a run takes before adaptation."""
+    policy, env = run.policy(), gymnasium.make("metarl/CornerMomentum-v0")
+    found = [path(policy, env, episode)[::STRIDE].T for episode in range(PATHS)]
+    return np.array(found, float).round(2).tolist()
+
+
 def draw_exploration(groups: Sequence[Group], folder: Path) -> None:
-    """Draw each run's paths before adaptation, over the four discs that can pay."""
-    seeds = max(len(group.records) for group in groups)
-    figure = Figure(figsize=(2.9 * seeds + 0.5, 2.9 * len(groups)), layout="constrained")
-    panels = figure.subplots(len(groups), seeds, sharex=True, sharey=True, squeeze=False)
-    env = gymnasium.make("metarl/CornerMomentum-v0")
-    for row, group, colour in zip(panels, groups, COLOURS, strict=False):
-        for axes, record in zip(row, group.records, strict=False):
-            policy = metarl.load(record.name).policy()
+    found = {g.label: {r.seed: paths(metarl.load(r.name)) for r in g.records} for g in groups}
+    save(exploration_figure(found), folder / "plots" / "exploration")
+
+
+def exploration_figure(found: Mapping[str, Mapping[int, Paths]]) -> Figure:
+    """Draw the paths of each method and seed, over the four discs that can pay."""
+    seeds = max(map(len, found.values()))
+    figure = Figure(figsize=(2.9 * seeds + 0.5, 2.9 * len(found)), layout="constrained")
+    panels = figure.subplots(len(found), seeds, sharex=True, sharey=True, squeeze=False)
+    for row, label, colour in zip(panels, found, COLOURS, strict=False):
+        for axes, seed in zip(row, found[label], strict=False):
             for corner in ((2, 2), (-2, 2), (-2, -2), (2, -2)):
                 axes.add_patch(Circle(corner, 2, color="0.92"))
-            for episode in range(PATHS):
-                axes.plot(*path(policy, env, episode).T, color=colour, alpha=0.6, linewidth=0.8)
-            axes.set_title(f"{group.label}, seed {record.seed}", fontsize="medium")
+            for x, y in found[label][seed]:
+                axes.plot(x, y, color=colour, alpha=0.6, linewidth=0.8)
+            axes.set_title(f"{label}, seed {seed}", fontsize="medium")
             axes.set(xlim=(-6, 6), ylim=(-6, 6), aspect="equal")
     figure.suptitle("Paths before adaptation", fontweight="bold")
-    save(figure, folder / "plots" / "exploration")
+    return figure
 
 
 STUDIES = {
     "estimators": Study([Arm(name, name, "corner") for name in ESTIMATORS]),
     "baselines": Study(with_baselines("corner")),
     "momentum": Study(
-        [Arm(name, name, "corner-momentum") for name in ESTIMATORS], step=3, figure=draw_exploration
+        [Arm(name, name, "corner-momentum") for name in ESTIMATORS],
+        step=3,
+        figure=draw_exploration,
+        extra=paths,
     ),
     "momentum-baselines": Study(with_baselines("corner-momentum"), step=3),
 }

@@ -13,7 +13,8 @@ STUDIES = {
         [
             *(Arm(name, name, "navigation", TEST, BUDGET) for name in ("meta-dnc", "maml-trpo")),
             Arm("centre alone", "maml-trpo", "navigation", CENTRE | TEST, BUDGET),
-        ]
+        ],
+        baselines=False,
     ),
     "clusters": Study(
         [Arm(name, name, "corner-momentum") for name in ("meta-dnc", "maml-trpo")], step=3

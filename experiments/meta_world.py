@@ -3,10 +3,12 @@
 ML10 and ML45 test on other kinds of task than they train on, which no oracle could be told of.
 """
 
-from study import Study, main, with_baselines
+from study import TRAINING_TASKS, WRONG_TASK, Study, main, with_baselines
+
+FURTHER = TRAINING_TASKS | WRONG_TASK
 
 STUDIES = {
-    name: Study(with_baselines(name, oracle=name.startswith("ml1-")))
+    name: Study(with_baselines(name, oracle=name.startswith("ml1-"), evaluations=FURTHER), [0])
     for name in ("ml1-reach", "ml1-push", "ml1-pick-place", "ml10", "ml45")
 }
 

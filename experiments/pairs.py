@@ -43,8 +43,8 @@ def draw(groups: Sequence[Group], folder: Path) -> None:
             text = "" if cell(rows[y], columns[x]).valid else "refused"
             axes.text(x, y, text, ha="center", va="center", fontsize="x-small", color="0.5")
             continue
-        returns[y, x] = np.mean([r.evaluation.returns[-1] for r in group.records if r.evaluation])
-        steps = np.mean([record.metrics[-1]["env_steps"] for record in group.records])
+        returns[y, x] = np.mean([s for s in group.scores() if s.measure == "return"][-1].values)
+        steps = np.mean(next(group.scores()).values)
         colour = "black" if returns[y, x] > np.mean(SCALE) else "white"
         axes.text(x, y, f"{returns[y, x]:.1f}", ha="center", va="bottom", color=colour)
         axes.text(x, y + 0.25, f"{steps / 1e6:.1f}M", ha="center", size="x-small", color=colour)
@@ -78,12 +78,14 @@ STUDIES = {
         [
             *(pair(*names) for names in CROSS),
             *(pair(inner, "trpo", " first-order", **FIRST_ORDER) for inner in ("trpo", "adam")),
-        ]
+        ],
+        baselines=False,
     ),
     "table": Study(
         [pair(inner, outer) for inner in INNER for outer in OUTER if cell(inner, outer).valid],
         seeds=[0],
         figure=draw,
+        baselines=False,
     ),
 }
 

@@ -1,8 +1,17 @@
 """MAML-TRPO and the baselines on a hopper and a walker whose physics are hidden."""
 
-from study import Study, main, with_baselines
+from study import BY_EPISODES, WRONG_TASK, Arm, Study, main, with_baselines
 
-STUDIES = {name: Study(with_baselines(f"{name}-params")) for name in ("hopper", "walker")}
+
+def _as_in_the_papers(tasks: str) -> Study:
+    pearl = Arm("pearl", "pearl", tasks, evaluations=WRONG_TASK)
+    return Study(with_baselines(tasks, pearl, evaluations=WRONG_TASK), [0], plot=BY_EPISODES)
+
+
+STUDIES = {
+    name: Study(with_baselines(f"{name}-params", evaluations=WRONG_TASK))
+    for name in ("hopper", "walker")
+} | {f"{name}-rand": _as_in_the_papers(f"{name}-rand-params") for name in ("hopper", "walker")}
 
 if __name__ == "__main__":
     main(__file__, __doc__, STUDIES)

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from metarl import RunError, UsageError
+from metarl import Run, RunError, UsageError, evaluate
 from metarl.config.options import Layer, flatten
 from metarl.methods.method import parts
 from metarl.methods.resolve import method_of, resolve
 from metarl.run.groups import Group
 from metarl.run.markup import to_markdown
 from metarl.run.result import Estimate
+from metarl.run.studies import StoredStudy
 from metarl.run.tables import summary
 from metarl.tools.grouping import group
 from metarl.tools.plot import Options, compare
 from metarl.tools.sweep import sweep
+from recording import record
 
 CURVE = "eval/return/step_1"
 QUICK = {
@@ -44,6 +46,8 @@ class Arm:
     settings: Mapping[str, Any] = field(default_factory=dict)
     env_steps: int | None = None
     """Train until this many environment steps, instead of for the preset's iterations."""
+    evaluations: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Further evaluations of each run: by name, the arguments of `metarl.evaluate`."""
 
     def layer(self) -> Layer:
         budget = {"env_steps": self.env_steps} if self.env_steps else {}
@@ -63,6 +67,21 @@ class Study:
     """The adaptation step whose return is listed for each seed."""
     figure: Callable[[Sequence[Group], Path], None] | None = None
     """From the rows and the study's folder, writes a further figure into its `plots`."""
+    extra: Callable[[Run], Any] | None = None
+    """From a run to what else is recorded of it, in JSON's types."""
+    baselines: bool = True
+    """Whether `plot --shipped all` draws its recorded rows."""
+
+    def record(self, name: str, runs: Sequence[Run], references: str) -> None:
+        empty = StoredStudy(name=name, baselines=self.baselines, references=references, rows=[])
+        record(empty, [arm.label for arm in self.arms], runs, self.extra)
+
+
+Evaluations = dict[str, dict[str, Any]]
+
+WRONG_TASK: Evaluations = {"wrong-task": {"wrong_task": True}}
+TRAINING_TASKS: Evaluations = {"train": {"split": "train"}}
+NO_NOISE: Evaluations = {"no-noise": {"deterministic": True}}
 
 
 def with_baselines(
@@ -72,12 +91,14 @@ def with_baselines(
     multi_task: Layer | None = None,
     random: Layer | None = None,
     oracle: bool = True,
+    evaluations: Evaluations | None = None,
 ) -> list[Arm]:
     """Return MAML-TRPO, `others`, and three baselines with MAML's network, batch and inner step.
 
     Multi-task and the oracle sample once an iteration, so they get more of them: as many episodes
     in all. The oracle is scored on as many episodes as the others see, and does not adapt.
-    `multi_task` and `random` hold what has been tuned for those two.
+    `multi_task` and `random` hold what has been tuned for those two. MAML and multi-task get the
+    further `evaluations`.
     """
     given = dict(settings or {})
     maml = resolve("maml-trpo", tasks, overrides=given)
@@ -87,9 +108,9 @@ def with_baselines(
     joint |= {"iterations": maml.iterations * (maml.inner.steps + 1)}
     seen = {"eval.steps": 0, "eval.episodes": maml.eval.episodes * (maml.eval.steps + 1)}
     return [
-        Arm("maml-trpo", "maml-trpo", tasks, given),
+        Arm("maml-trpo", "maml-trpo", tasks, given, evaluations=evaluations or {}),
         *others,
-        Arm("multi-task", "maml", tasks, joint | (multi_task or {})),
+        Arm("multi-task", "maml", tasks, joint | (multi_task or {}), evaluations=evaluations or {}),
         Arm("random", "maml-trpo", tasks, given | {"iterations": 0} | (random or {})),
         *([Arm("oracle", "maml", tasks, joint | seen | {"oracle": True})] if oracle else []),
     ]
@@ -108,7 +129,9 @@ def main(script: str, description: str | None, studies: Mapping[str, Study]) -> 
     parser.add_argument("--out", type=Path, default=Path("runs"), help="where run folders go")
     parser.add_argument("--jobs", type=int, help="runs at once, each in a process of its own")
     parser.add_argument("--ray", metavar="ADDRESS", help="a Ray cluster to train on")
-    parser.add_argument("--quick", action="store_true", help="tiny runs that only try the script")
+    use = parser.add_mutually_exclusive_group()
+    use.add_argument("--quick", action="store_true", help="tiny runs that only try the script")
+    use.add_argument("--record", action="store_true", help="store the results in metarl/results")
     args = parser.parse_args()
 
     study = studies[args.study]
@@ -125,7 +148,9 @@ def main(script: str, description: str | None, studies: Mapping[str, Study]) -> 
     try:
         declared = {"arms": arms, "grid": {"seed": args.seeds or study.seeds}}
         ended = sweep(declared, out=out, jobs=jobs, ray=args.ray)
+        references = study.references(args.quick) if study.references else ""
         if ended.runs:
+            _evaluate_further(study, list(ended.runs.values()))
             groups = group(ended.runs.values())
             compare(groups, out / "plots", study.plot)
             if study.figure:
@@ -133,15 +158,26 @@ def main(script: str, description: str | None, studies: Mapping[str, Study]) -> 
             print(table(groups, study.step))
             if study.checkpoints and not args.quick:
                 print(f"\n{curves(groups, study.checkpoints)}")
+            if args.record:
+                name = f"{Path(script).stem}/{args.study}"
+                study.record(name, list(ended.runs.values()), references)
     except (UsageError, RunError) as error:
         parser.exit(2 if isinstance(error, UsageError) else 1, f"{error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "Stopped. The same command continues.\n")
-    if study.references:
-        print(f"\n{study.references(args.quick)}")
+    if references:
+        print(f"\n{references}")
     print(f"\nRun folders and plots: {out}")
     if ended.failures:
         parser.exit(1, f"{ended}\n")
+
+
+def _evaluate_further(study: Study, runs: Sequence[Run]) -> None:
+    wanted = {arm.label: arm.evaluations for arm in study.arms}
+    for run in runs:
+        for name, arguments in wanted[str(run.settings.label)].items():
+            found = run.evaluations.get(name) or evaluate(run, name=name, **arguments)
+            print(f"{run.settings.label}, seed {run.settings.seed}, {name}\n{found}\n")
 
 
 def table(groups: Sequence[Group], step: int = 1) -> str:

@@ -138,6 +138,8 @@ def _start(name: str, positions: Sequence[float], episodes: int) -> tuple[list[A
 
     They share one model, since a model takes 20 MB and a tenth of a second to load.
     """
+    from metarl_envs.sawyer import on_model
+
     prototype = _prototype(name)
     kind: Any = type(prototype)
     model = copy.copy(prototype.model)
@@ -147,31 +149,15 @@ def _start(name: str, positions: Sequence[float], episodes: int) -> tuple[list[A
         "partially_observable": True,
     }
     encoded = _import_metaworld().Task(name, pickle.dumps(settings))
-    envs, observations = [], []
+    envs, observations, settled = [], [], list[Floats]()
     for _ in range(episodes):
         # Each finds the model as it was loaded, not as the last reset left it.
         model.body_pos, model.site_pos = prototype.model.body_pos, prototype.model.site_pos
-        env = _on_given_model(kind)(model)
+        env = on_model(kind, model, settled)
         env.set_task(encoded)
         observations.append(env.reset()[0])
         envs.append(env)
     return envs, observations
-
-
-@cache
-def _on_given_model(base: Any) -> Any:
-    """Return a subclass of an environment that is given its model instead of loading it."""
-    import mujoco
-
-    class OnGivenModel(base):  # type: ignore[misc]
-        def __init__(self, model: Any) -> None:
-            self.model = model
-            super().__init__()
-
-        def _initialize_simulation(self) -> tuple[Any, Any]:
-            return self.model, mujoco.MjData(self.model)
-
-    return OnGivenModel
 
 
 @cache

@@ -42,6 +42,7 @@ def evaluate(
     family: "TaskSource | None" = None,
     env: Mapping[str, Any] | None = None,
     deterministic: bool | None = None,
+    wrong_task: bool = False,
     horizon: int | None = None,
     checkpoint: int | str | None = None,
     workers: int | None = None,
@@ -52,6 +53,8 @@ def evaluate(
     `tasks` is how many there are, or a list of exactly those to score. `split="train"` takes
     training tasks instead. `family` is where they come from, if not the run's own source, and
     `env` changes its arguments. `checkpoint` is "best", or an iteration that was kept.
+
+    `wrong_task` is a control: each task is scored after adapting to another of the tasks.
 
     `name` stores the result for `plot`. Given a folder of runs, such as a sweep, it evaluates each
     and returns the results by the runs' paths within it.
@@ -71,6 +74,7 @@ def evaluate(
     if not isinstance(env, Mapping | None):
         raise UsageError('`env` must map arguments to values, as in env={"g": 3}.')
     test = {"seed": seed, "split": split or "test", "listed": listed, "horizon": horizon}
+    test["wrong_task"] = wrong_task
     request = _Request(
         name, changes, flatten({"env": env or {}}), test, family, checkpoint, workers, ray
     )
@@ -115,7 +119,8 @@ class _Request:
 
         horizon = self.test["horizon"] and checked.batch.horizon
         shifted = bool(self.arguments) or self.family is not None
-        test = Test(checked.seed, self.test["split"], self.test["listed"], horizon, shifted)
+        split, listed, wrong_task = (self.test[key] for key in ("split", "listed", "wrong_task"))
+        test = Test(checked.seed, split, listed, horizon, shifted, wrong_task)
         with opened(settings, source, test) as job:
             run._restore(folder, job)
             _ = job.evaluator

@@ -39,6 +39,7 @@ class Test:
     """Only the evaluation's episodes get it. The learner is built as it was trained."""
     shifted: bool = False
     """Whether the family or its arguments are other than training's."""
+    wrong_task: bool = False
 
 
 class Scoring:
@@ -91,6 +92,7 @@ class Scoring:
             trained=driver.trained,
             split=split,
             shifted=test.shifted,
+            wrong_task=test.wrong_task,
         )
 
     @cached_property
@@ -123,6 +125,8 @@ class Scoring:
                 "every": keeping.validate_every,
                 "tasks": keeping.validation_tasks,
             }
+        if evaluator.wrong_task:
+            found["wrong_task"] = True
         if evaluator.split == "listed":
             text = ascii(task_values.plain(evaluator.fixed))
             found["listed"] = f"{zlib.crc32(text.encode()):08x}"

@@ -51,6 +51,8 @@ class Arguments(Section):
     env: EnvTable = EnvTable()
     deterministic: bool | None = None
     """Score episodes without action noise. Discrete actions are then the likeliest."""
+    wrong_task: bool = False
+    """A control: score each task after adapting to another of the tasks."""
     horizon: Count | None = None
     """Steps after which the evaluation's episodes are cut."""
     checkpoint: str | None = None

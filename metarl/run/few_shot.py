@@ -18,7 +18,7 @@ from metarl.run.result import Estimate, FewShotResult
 from metarl.run.task_values import plain
 from metarl.sampling.episodes import EpisodeSampler
 from metarl.sampling.guard import reported
-from metarl.sampling.task_record import TaskRecord, fingerprint
+from metarl.sampling.task_record import UNKNOWN, TaskRecord, fingerprint
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Evaluator:
     """What `fixed` holds: "train" for training tasks, and "listed" for those that a user gave."""
     shifted: bool = False
     """The family or its arguments are not training's, so even its only tasks may be new."""
+    wrong_task: bool = False
+    """A control: adapt on the episodes of another test task than the one that is scored."""
 
     def __post_init__(self) -> None:
         if self.steps and not self.sampler.family.has_tasks:
@@ -60,8 +62,9 @@ class Evaluator:
         most = max(self.episodes, self.scored or 1)
         size = max(1, self.chunk // (most * self.sampler.horizon))
         groups = [range(len(tasks))[start : start + size] for start in range(0, len(tasks), size)]
+        shown = _next_different(tasks) if self.wrong_task else tasks
         returns, success, *measures = np.concatenate(
-            [self._adapt(method, tasks, group) for group in groups], axis=2
+            [self._adapt(method, tasks, shown, group) for group in groups], axis=2
         )
         means, lows, highs = map(list, zip(*map(Estimate.of, returns.tolist()), strict=True))
         drawn_anew = family.has_tasks and (family.held_out or self.shifted) and not self.fixed
@@ -83,7 +86,7 @@ class Evaluator:
             distinct=distinct if distinct < len(tasks) else None,
             task_values=[plain(task) for task in tasks] if family.has_tasks else None,
             scored=self.scored,
-            trials=family.trials and not self.deterministic,
+            trials=family.trials and not (self.deterministic or self.wrong_task),
             measures=_given(family.measures, measures),
         )
 
@@ -97,12 +100,18 @@ class Evaluator:
             raise RunError(f"Asked for {self.tasks} test tasks, the family gave {len(tasks)}.")
         return tasks
 
-    def _adapt(self, method: FewShot[Any], tasks: Sequence[Task], group: range) -> Floats:
-        """Return the returns, success rates (or NaN) and measures, `[score, step, task]`."""
+    def _adapt(
+        self, method: FewShot[Any], tasks: Sequence[Task], shown: Sequence[Task], group: range
+    ) -> Floats:
+        """Return the returns, success rates (or NaN) and measures, `[score, step, task]`.
+
+        The method adapts to `shown`, and is scored on `tasks`.
+        """
 
         def collect(actor: Actor, purpose: str, step: int, episodes: int) -> Rollouts:
             seeds = [self.seed.child("task", index, purpose, step) for index in group]
-            return self.sampler.collect(actor, [tasks[i] for i in group], seeds, episodes)
+            played = shown if purpose == "support" else tasks
+            return self.sampler.collect(actor, [played[i] for i in group], seeds, episodes)
 
         measures = self.sampler.family.measures
         names = ["return", "success", *measures]
@@ -115,11 +124,24 @@ class Evaluator:
             for name, values in rollouts.scores(measures).items():
                 scores[names.index(name), step] = values.tolist()
             if step < self.steps:
-                if self.deterministic or self.scored:
+                if self.deterministic or self.scored or self.wrong_task:
                     rollouts = collect(actor, "support", step, self.episodes)
                 state = method.update(state, rollouts)
             del rollouts
         return scores
+
+
+def _next_different(tasks: Sequence[Task]) -> list[Task]:
+    """Return for each task the next one that is not the same, going round at the end."""
+    prints, count = [fingerprint(task) for task in tasks], len(tasks)
+    if UNKNOWN in prints:  # such tasks cannot be compared, so each counts as different
+        prints = list(range(count))
+    if len(set(prints)) < 2:
+        raise UsageError("Adapting to the wrong task needs at least two different test tasks.")
+    return [
+        tasks[next(j % count for j in range(i, i + count) if prints[j % count] != own)]
+        for i, own in enumerate(prints)
+    ]
 
 
 def _given(names: Sequence[str], measures: Sequence[Floats]) -> dict[str, list[list[float]]]:

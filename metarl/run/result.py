@@ -121,6 +121,8 @@ class FewShotResult:
             note = f"; {self.repeated} of the tasks also came up in training"
         elif self.checked is False:
             note = "; not compared with the training tasks"
+        if (self.conditions or {}).get("wrong_task"):
+            note += "; each after adapting to another task"
         return f"{tasks}, {counted(episodes, 'episode')} per task and step{note}"
 
     def metrics(self) -> dict[str, float]:

@@ -54,6 +54,9 @@ class Options(Section):
     parameter: KeyOrIndex | None = None
     """Draw the return against this key or index of a task, such as gravity, 0 or goal.1.
     Default: the tasks' only varying number, if they have just one."""
+    shipped: Names | None = None
+    """Also draw the results that come with metarl for the same tasks: all, or methods such as
+    maml-trpo, or studies such as navigation/presets."""
     ignore_code: bool = False
     """Average runs as seeds even if your code changed between them."""
     wandb: Wandb = Wandb()
@@ -107,10 +110,14 @@ def plot(
 def compare(groups: Sequence["Group"], out: Path, chosen: Options) -> Comparison:
     """Write the figures and tables of `groups` into the folder `out`."""
     from metarl.run import comparison, tables
+    from metarl.tools import shipped
     from metarl.tools.evaluation_report import report
 
     _check_metric(chosen.metric, groups)
     named = report(groups, chosen)
+    others = shipped.shipped(groups, chosen.shipped) if chosen.shipped else []
+    notes = [printable(note) for note in (*named.notes, *shipped.notes(groups, others))]
+    groups = [*groups, *others]
     average, against = chosen.average, chosen.adaptation
     learning = (groups, chosen.metric, chosen.learning, chosen.smooth, average)
     drawn = {
@@ -129,7 +136,6 @@ def compare(groups: Sequence["Group"], out: Path, chosen: Options) -> Comparison
         )
         for name, title in comparison.AVERAGES.items()
     }
-    notes = [printable(note) for note in named.notes]
     shown = [*summaries.values(), *named.shown]
     markdown = "\n\n".join([*map(Table.markdown, shown), *map(markdown_text, notes)])
     texts = {"table.csv": to_csv(data["table"]), "table.md": markdown + "\n"}
