@@ -51,7 +51,7 @@ class CheetahVelocity(Cheetah):
 
 
 class PearlCheetah(Cheetah):
-    """The half-cheetah of Rakelly et al. (2019): 200 steps, and it also sees its torso's x, y, z."""
+    """The half-cheetah of Rakelly et al. (2019): 200 steps, and it sees its torso's x, y, z."""
 
     horizon = 200
 
