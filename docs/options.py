@@ -1,8 +1,7 @@
-"""Writes options.md from the settings: `python docs/options.py`."""
+"""The text of options.md, from the settings."""
 
 import inspect
 from itertools import groupby
-from pathlib import Path
 
 from metarl.config.options import Option, options, spell
 from metarl.methods.schema import Settings
@@ -11,7 +10,7 @@ HEAD = """# Options
 
 Every setting of `metarl train`. Write it as `--batch.tasks 10`, as `tasks = 10` under `[batch]` in
 a settings file, or as `batch={"tasks": 10}` in Python. [Presets](running.md#settings) replace many
-of these defaults, and a run's `config.toml` holds what it used. `python docs/options.py` writes
+of these defaults, and a run's `config.toml` holds what it used. `make docs` writes
 this page.
 
 `--method.NAME` is an option of [the method itself](extending.md): for a built-in one it is short
@@ -34,7 +33,3 @@ def page() -> str:
 def _row(name: str, option: Option) -> str:
     default = "" if option.default in (None, []) else spell(option.default)
     return f"| `{name}` | {default} | {option.allowed} | {option.help} |"
-
-
-if __name__ == "__main__":
-    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")

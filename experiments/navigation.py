@@ -17,7 +17,7 @@ PRESETS = [
 BUDGET = 2_500_000
 TEST = {"eval.tasks": 100}
 ONE_STEP = {"eval.steps": 1, **TEST}
-EXACT = {"outer.curvature_fraction": 1.0, **TEST}
+EXACT = {"outer.curvature_fraction": 1.0}
 MULTI_TASK = Arm("multi-task", "maml", "navigation", {"inner": "none", **TEST}, BUDGET)
 PAPER = Arm("maml-trpo", "maml-trpo", "navigation", evaluations={"paper": {"rate_floor": 0.5}})
 PEARL = Arm("pearl", "pearl", "navigation", evaluations=NO_NOISE)
@@ -47,7 +47,7 @@ STUDIES = {
     "recurrent": Study([Arm("recurrent-sac", "recurrent-sac", "navigation")]),
     "curvature": Study(
         [
-            Arm("sampled", "maml-trpo", "navigation", TEST),
+            Arm("sampled", "maml-trpo", "navigation"),
             Arm("exact", "maml-trpo", "navigation", EXACT),
         ],
         seeds=range(5),

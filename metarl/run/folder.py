@@ -23,6 +23,11 @@ UNNAMED = re.compile(r"iteration-\d+-[0-9a-f]{8}")
 
 BEST = "best"
 
+READER_SECONDS = 60.0
+"""How long a write waits for another process to close the file, where the system demands that."""
+
+_IN_USE = (5, 32)
+"""Windows' errors for a file that is open: access denied, and sharing violation."""
 _DISCARDED = "discarded"
 _FILE_NAME = re.compile(r'[^\s.][^/\\:*?"<>|]{0,79}')
 
@@ -219,8 +224,8 @@ def replacing(path: Path, keep_previous: bool = False) -> Iterator[BinaryIO]:
                 os.fsync(file.fileno())
             lock.require_held(path)
             if keep_previous:
-                path.replace(previous(path))
-            partial.replace(path)
+                _move(path, previous(path))
+            _move(partial, path)
         except BaseException:
             with suppress(lock.LockLostError):  # the file at that path is then another run's
                 lock.require_held(path)
@@ -244,6 +249,18 @@ def set_aside(path: Path) -> Path:
     with replacing(aside) as file, path.open("rb") as original:
         shutil.copyfileobj(original, file)
     return aside
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows moves and replaces no file that a reader, such as `evaluate`, has open."""
+    deadline = time.monotonic() + READER_SECONDS
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 def _partial(path: Path) -> Path:

@@ -8,7 +8,10 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from filelock import BaseFileLock, FileLock
 
 from metarl.run.lock import require_held
 from metarl.tools.sweep_child import FAILED, FINISHED
@@ -45,33 +48,26 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
     log = log_of(order["out"])
     require_held(log)
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as file:
-        start = file.tell()
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "metarl.tools.sweep_child"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=file,
-            stderr=file,
-            cwd=cwd,
-            env=({} if alone else {"OMP_NUM_THREADS": "1"}) | os.environ,
-            start_new_session=True,
-        )
-    assert child.stdin is not None
-    with child.stdin:
-        with suppress(BrokenPipeError):
-            child.stdin.write(json.dumps(order).encode() + b"\n")
-        while child.returncode is None:
-            try:
-                if urgency():
-                    child.stdin.close()
-                if urgency() > 1:
-                    child.kill()
-                child.wait(POLL_SECONDS)
-            except subprocess.TimeoutExpired:
-                continue
-            except KeyboardInterrupt:  # how Ray cancels a task
-                child.stdin.close()
+    with (
+        TemporaryDirectory(prefix="metarl-", ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "lifeline")) as lifeline,
+    ):
+        with log.open("ab") as file:
+            start = file.tell()
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", "metarl.tools.sweep_child", lifeline.lock_file],
+                stdin=subprocess.PIPE,
+                stdout=file,
+                stderr=file,
+                cwd=cwd,
+                env=({} if alone else {"OMP_NUM_THREADS": "1"}) | os.environ,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' own
+            )
+        assert child.stdin is not None
+        with suppress(OSError), child.stdin:  # a child that has ended says why in its log
+            child.stdin.write(json.dumps(order).encode())
+        _wait(child, lifeline, urgency)
     require_held(log)
     if child.returncode < 0:
         return (
@@ -82,6 +78,21 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
         return None if any(FINISHED in line for line in lines) else _UNFINISHED
     told = [line.removeprefix(FAILED) for line in lines if line.startswith(FAILED)]
     return told[-1] if told else f"It exited with status {child.returncode}."
+
+
+def _wait(child: "subprocess.Popen[bytes]", lifeline: BaseFileLock, urgency: Urgency) -> None:
+    """Wait for the child. Releasing `lifeline` asks it to save and stop."""
+    while child.returncode is None:
+        try:
+            if urgency():
+                lifeline.release()
+            if urgency() > 1:
+                child.kill()
+            child.wait(POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            continue
+        except KeyboardInterrupt:  # how Ray cancels a task
+            lifeline.release()
 
 
 def on_ray(order: Order, urgency: Urgency, ray: Any, marker: Path) -> str | None:

@@ -7,21 +7,25 @@ import pytest
 
 import metarl
 import small_runs
+from metarl.api.runs import opened
+from metarl.methods.registry import METHODS
+from metarl.methods.resolve import method_of, resolve
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FOLDERS = sorted(FIXTURES.glob("format-*/*/"))
 
 
+def kind_of_learner(settings):
+    """What decides the content of a checkpoint: the builder, and the class that it builds."""
+    with opened(settings, "navigation") as job:
+        return type(method_of(settings)).build.__qualname__, type(job.learner).__name__
+
+
 def test_each_kind_of_learner_has_a_stored_run():
-    assert {folder.name for folder in FOLDERS} >= {
-        "maml-trpo",
-        "ppo",
-        "top",
-        "dnc",
-        "gmps",
-        "rl2",
-        "pearl",
-    }
+    stored = {kind_of_learner(metarl.load(folder).settings) for folder in FOLDERS}
+    small = {"replay.capacity": 100, "policy.hidden": [4]}
+    kinds = {name: kind_of_learner(resolve(name, "navigation", None, small)) for name in METHODS}
+    assert [name for name, kind in kinds.items() if kind not in stored] == []
 
 
 @pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")

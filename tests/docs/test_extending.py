@@ -5,7 +5,8 @@ from metarl import extend
 
 
 def test_the_guide_s_methods_train(page, tiny_settings):
-    page("docs/extending.md").run(tiny_settings | {"batch.segment": 8, "eval.steps": 0})
+    for name in ("docs/extending.md", "docs/learners.md"):
+        page(name).run(tiny_settings | {"batch.segment": 8, "eval.steps": 0})
     assert metarl.load("runs/boil").settings.method.layers == 1
     assert metarl.load("runs/predictive").metrics[-1]["reward/error"] > 0
     assert metarl.load("runs/multitask").metrics[-1]["env_steps"] > 0

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+import metarl
 from metarl.methods.pairs import table
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = ["README.md", "CONTRIBUTING.md"]
+PAGES += sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))
 SMALL = {
     "batch.segment": 8,
     "replay.warmup": 4,
@@ -37,6 +39,17 @@ def test_the_examples_run(page, tiny_settings, name):
 def test_the_evaluation_page_ends_in_a_table(page, tiny_settings):
     page("docs/evaluation.md").run(tiny_settings)
     assert "corners" in Path("runs/few/plots/table.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("name", "run"), [("first-run", "first"), ("baselines", "mine")])
+def test_a_page_draws_the_shipped_results(page, tiny_settings, name, run):
+    page(f"docs/{name}.md").run(tiny_settings | {"eval.final": True})
+    assert "multi-task (metarl)" in Path(f"runs/{run}/plots/table.md").read_text(encoding="utf-8")
+
+
+def test_the_reference_has_every_public_name(page):
+    named = re.findall(r"^::: metarl\.(\w+)", page("docs/api.md").text, re.MULTILINE)
+    assert sorted(named) == sorted([*metarl.__all__, "extend"])
 
 
 def test_the_table_of_pairs_is_the_code_s(page):

@@ -1,7 +1,6 @@
-"""The reference pages name every option and every metric, and no others."""
+"""The reference page names every metric, and no others."""
 
 import re
-import runpy
 from pathlib import Path
 
 import metarl
@@ -44,11 +43,6 @@ class Telling(tiny.Drift):
     def step(self, actions, active):
         observations, rewards, ended, *_ = super().step(actions, active)
         return Outcome(observations, rewards, ended, None, rewards > -1, rewards[..., None])
-
-
-def test_the_page_of_options_is_current():
-    written = runpy.run_path(str(DOCS / "options.py"))["page"]()
-    assert (DOCS / "options.md").read_text(encoding="utf-8") == written, "python docs/options.py"
 
 
 def test_the_page_of_metrics_names_what_runs_log(tmp_path):

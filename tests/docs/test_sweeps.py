@@ -36,7 +36,7 @@ def test_the_examples_run(page, tiny_settings, monkeypatch):
 
 def test_the_table_of_studies_is_the_scripts(page, monkeypatch):
     monkeypatch.syspath_prepend(SCRIPTS)
-    rows = re.findall(r"^\| (`\w+\.py`.*?) \|(.*)$", page("docs/sweeps.md").text, re.MULTILINE)
+    rows = re.findall(r"^\| (`\w+\.py`.*?) \|(.*)$", page("docs/baselines.md").text, re.MULTILINE)
     listed = {}
     for scripts, studies in rows:
         for name in re.findall("`(.+?)`", scripts):

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -95,6 +96,25 @@ def test_every_environment_matches_the_package_step_for_step(name):
     assert not played[0][..., 36:].any()
 
 
+@pytest.mark.quick_cases(5)
+@pytest.mark.parametrize("name", metaworld.ML1.ENV_NAMES)
+def test_every_environment_matches_the_package_while_its_expert_grasps_and_turns_things(name):
+    benchmark = families._benchmark("ML45")
+    task = next(t for t in benchmark.train_tasks + benchmark.test_tasks if t.env_name == name)
+    env, expert = metaworld.ALL_V3_ENVIRONMENTS[name](), policies.ENV_POLICY_MAP[name]()
+    env.set_task(task)
+    observation, actions, theirs = env.reset()[0], np.zeros((120, 1, 1, 4)), []
+    for action in actions[:, 0, 0]:
+        with warnings.catch_warnings(action="ignore"):  # of actions that are clipped
+            action[:] = expert.get_action(np.r_[observation[:36], env._target_pos]).clip(-1, 1)
+        observation, reward, _, _, info = env.step(action.astype("f"))
+        theirs.append([*observation, reward, info["success"]])
+    seen, rewards, success = play(
+        families.ML45(), [{"name": name, "positions": positions(task)}], actions
+    )
+    np.testing.assert_array_equal(np.c_[seen[1:, 0, 0], rewards[:, 0], success[:, 0]], theirs)
+
+
 def test_a_whole_episode_that_succeeds_matches_and_is_not_cut_short():
     task = families._benchmark("ML1", "pick-place-v3").test_tasks[0]
     env, expert = metaworld.ALL_V3_ENVIRONMENTS[task.env_name](), policies.SawyerPickPlaceV3Policy()
@@ -176,7 +196,7 @@ def test_presets_evaluate_as_the_package_does(name):
         options = resolve(algorithm, name).eval
         assert options.steps * options.episodes == official["adaptation_episodes"].default
         assert options.scored == official["evaluation_episodes"].default
-        assert options.tasks % 5 == 0
+        assert options.tasks == (50 if name.startswith("ml1-") else 250)  # every test goal
 
 
 def test_ml10_completes_an_iteration_and_an_evaluation(tmp_path):

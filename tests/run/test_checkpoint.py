@@ -1,5 +1,8 @@
+import itertools
+import os
 import pathlib
 import resource
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -105,3 +108,19 @@ def test_a_write_that_fails_leaves_both(path, room):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert kept(path) == {"checkpoint.pt": 4, "checkpoint.previous.pt": 3}
+
+
+@pytest.mark.parametrize(("code", "waits"), [(32, True), (5, True), (None, False)])
+def test_a_save_waits_for_a_reader_where_windows_demands_it(path, monkeypatch, code, waits):
+    error, replace, calls = PermissionError(13, "in use"), os.replace, itertools.count()
+    error.winerror = code
+
+    def busy_at_first(source, target):
+        if next(calls) in (0, 1, 3):  # while the old one is moved, then the new one
+            raise error
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", busy_at_first)
+    with nullcontext() if waits else pytest.raises(RunError, match="in use"):
+        Checkpoint("maml", "navigation", 4, {}).save(path)
+    assert Checkpoint.load(path).iteration == (4 if waits else 3)

@@ -102,6 +102,16 @@ def test_returns_and_intervals_match_worked_numbers():
     assert "success" not in json.loads(result.to_json())
 
 
+@pytest.mark.parametrize("chunk", [4, 1000])
+def test_the_wrong_task_control_adapts_on_the_next_different_task_and_scores_the_own(chunk):
+    method, tasks = Climber(), [0.0, 0.0, 10.0, 20.0, 0.0]
+    result = evaluate(method, steps=1, fixed=tasks, wrong_task=True, chunk=chunk)
+    assert torch.cat(method.rewards).mean((1, 2)).tolist() == [10, 10, 20, 0, 10]
+    assert result.task_returns == [tasks, [task + 1 for task in tasks]]
+    with pytest.raises(UsageError, match="at least two different"):
+        evaluate(fixed=[1.0, 1.0], wrong_task=True)
+
+
 def test_each_step_scores_fresh_episodes_and_then_learns_from_them():
     method = Climber(spread=1.0)
     result = evaluate(method)

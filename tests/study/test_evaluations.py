@@ -11,6 +11,7 @@ import pytest
 import metarl
 import small_runs
 from metarl import UsageError
+from metarl.cli.main import main
 from metarl.run.task_values import like, plain
 
 
@@ -154,3 +155,15 @@ def test_a_family_s_only_tasks_are_held_out_under_other_arguments(train):
     assert not metarl.evaluate(run).held_out
     assert metarl.evaluate(run, env={"quadrants": [3, 4]}).held_out
     assert metarl.evaluate(run, env={"quadrants": 1}, tasks=4).repeated == 4
+
+
+def test_the_wrong_task_control_is_stored_and_named_as_such(tmp_path, tiny_settings, capsys):
+    run = metarl.train(
+        "maml-trpo", "navigation", out=tmp_path, **tiny_settings | {"eval.final": True}
+    )
+    assert main(["evaluate", str(tmp_path), "--wrong-task", "--name", "control"]) == 0
+    assert "after adapting to another task" in capsys.readouterr().out
+    control, own = run.evaluations["control"], run.evaluation
+    assert control.conditions == own.conditions | {"wrong_task": True}
+    assert control.returns[0] == own.returns[0]
+    assert control.returns[1] != own.returns[1]

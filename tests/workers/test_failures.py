@@ -60,7 +60,7 @@ def test_a_failing_worker_ends_the_run_with_the_cause(trouble, words, tmp_path, 
     source = partial(references.load(TROUBLED), switch)
     with pytest.raises(RunError, match=words):
         metarl.train("maml-vpg", source, out=run, progress=False, **QUICK | options)
-    assert len(started) == 2
+    assert len(started) == 3  # the worker, its guard, and the environment's child
     wait_until(partial(gone, started))
     assert set(me.children(recursive=True)) <= earlier
     assert (me.num_fds(), threading.active_count()) <= held
@@ -81,7 +81,7 @@ def training(folder):
             wait_until(lambda: process.poll() is not None or (log.exists() and log.read_text()))
             assert process.poll() is None, process.stderr.read()
             below = psutil.Process(process.pid).children(recursive=True)
-            assert len(below) == 2
+            assert len(below) == 3
             yield process, below
             wait_until(partial(gone, below))
         finally:
@@ -115,7 +115,6 @@ def test_a_signal_to_the_whole_group_still_saves(number, workers_too, tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker first finishes its batch")
 def test_killing_the_run_ends_even_a_hung_worker(tmp_path):
     with training(tmp_path) as (process, _):
         hang(tmp_path)

@@ -16,17 +16,17 @@ IN_WORKER = "METARL_WORKER"
 """An environment variable that a worker's process has."""
 
 _MAIN = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import serve; serve()"
+_GUARD = 'trap "" INT TERM; read -r line; kill -s KILL -- "-$0"'
+"""Its input ends when the run does, however that happens. It then kills the worker's group, which
+works even on a simulator that hangs inside C code."""
 
 
 class ProcessLink:
     """The worker leads a process group, so Ctrl-C passes it by and its own children end with it."""
 
     def __init__(self, threads: int) -> None:
-        import fcntl
-
         self._socket, theirs = socket.socketpair()
-        watched, self._lifeline = os.pipe()
-        with theirs, open(watched):
+        with theirs:
             self._process = subprocess.Popen(
                 [
                     sys.executable,
@@ -38,15 +38,17 @@ class ProcessLink:
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output is for results
-                pass_fds=(theirs.fileno(), watched),
+                pass_fds=(theirs.fileno(),),
                 env=os.environ | {"OMP_NUM_THREADS": str(threads), IN_WORKER: "1"},
                 start_new_session=True,
             )
-            # However this process ends, the pipe then closes, and the kernel sends the group a
-            # SIGIO. On Linux that is fatal, even to a simulator that hangs inside C code.
-            with suppress(ProcessLookupError):
-                fcntl.fcntl(watched, fcntl.F_SETOWN, -self._process.pid)
-            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, f"{self._process.pid}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
         self._replies = self._socket.makefile("rb")
 
     def exchange(self, request: Request | None, seconds: float) -> Reply:
@@ -65,7 +67,9 @@ class ProcessLink:
         self._process.wait()
         self._replies.close()
         self._socket.close()
-        os.close(self._lifeline)
+        self._guard.kill()
+        self._guard.communicate()
+        self.kill()  # whatever the environment started and left running
 
     def _fate(self) -> str:
         try:

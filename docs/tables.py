@@ -1,0 +1,98 @@
+"""What the `cog` blocks of the manual call to write a table from `metarl/results/`."""
+
+from collections.abc import Callable, Mapping
+from statistics import fmean
+
+from metarl.run.result import Estimate
+from metarl.run.studies import Row, StoredRun, StoredStudy
+
+Value = Callable[[StoredRun], float]
+Columns = Mapping[str, Callable[[Row], str]]
+"""By title, how to write a row's cell."""
+
+
+def rows(study: str, *labels: str) -> dict[str, Row]:
+    """Return those rows of a study, or all, by their names in the table."""
+    found = {row.label: row for row in StoredStudy.read(study).rows}
+    return {f"`{label}`": found[label] for label in labels or found}
+
+
+def row(study: str, label: str) -> Row:
+    return rows(study, label)[f"`{label}`"]
+
+
+def at(step: int, evaluation: str = "final", measure: str = "return") -> Value:
+    return lambda run: run.evaluations[evaluation].means[measure][step]
+
+
+def total(run: StoredRun) -> float:
+    """Return the reward of a whole trial."""
+    final = run.evaluations["final"]
+    return final.total.mean if final.total else sum(final.means["return"])
+
+
+def figure(of: Row, value: Value, digits: int = 1) -> str:
+    """Return the mean over seeds."""
+    return f"{fmean(map(value, of.runs)):,.{digits}f}"
+
+
+def mean(title: str, value: Value, digits: int = 2) -> Columns:
+    """The mean over seeds, and half of Student's 95% interval if there are several."""
+
+    def cell(of: Row) -> str:
+        centre, _, high = Estimate.of([value(run) for run in of.runs])
+        return f"{centre:,.{digits}f}" + f" ± {high - centre:,.{digits}f}" * (len(of.runs) > 1)
+
+    return {title: cell}
+
+
+def steps(*numbers: int, title: str = "Step {}", digits: int = 2) -> Columns:
+    return {k: x for n in numbers for k, x in mean(title.format(n), at(n), digits).items()}
+
+
+def each(title: str, value: Value, digits: int = 2) -> Columns:
+    """Every seed's own value."""
+    return {title: lambda of: ", ".join(f"{value(run):.{digits}f}" for run in of.runs)}
+
+
+def gain(title: str, step: int, evaluation: str = "final", digits: int = 1) -> Columns:
+    """Each seed's gain over step 0, and half of its paired 95% interval over tasks."""
+
+    def one(run: StoredRun) -> str:
+        found = run.evaluations[evaluation]
+        change = found.means["return"][step] - found.means["return"][0]
+        return f"{change:.{digits}f} ± {found.gain_margin[step]:.{digits}f}"
+
+    return {title: lambda of: ", ".join(map(one, of.runs))}
+
+
+ENV_STEPS: Columns = {"Env steps": lambda of: figure(of, lambda run: run.env_steps, 0)}
+MINUTES: Columns = {"Minutes": lambda of: figure(of, lambda run: run.minutes)}
+
+
+def table(named: Mapping[str, Row], *columns: Columns, more: tuple[str, ...] = ()) -> None:
+    """Print a table, and then the lines `more`. A cell is empty where a row has no such value."""
+
+    def cell(write: Callable[[Row], str], of: Row) -> str:
+        try:
+            return write(of)
+        except LookupError:
+            return ""
+
+    every = {title: write for some in columns for title, write in some.items()}
+    cells = {name: [cell(write, of) for write in every.values()] for name, of in named.items()}
+    for title, column in zip(every, zip(*cells.values(), strict=True), strict=True):
+        if not any(column):
+            raise ValueError(f"No row has a value for {title}.")
+    lines = [" | ".join([name, *values]) for name, values in cells.items()]
+    show(" | ".join(["", *every]), *lines, *more)
+
+
+def show(header: str, *lines: str) -> None:
+    rule = "|---" * (header.count("|") + 1) + "|"
+    print("", f"| {header} |".replace("|  |", "| |"), rule, sep="\n")
+    print(*(f"| {line} |" for line in lines), "", sep="\n")
+
+
+def references(study: str) -> None:
+    print(f"\n{StoredStudy.read(study).references}\n")
