@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from metarl import FewShotResult, Run, UsageError
-from metarl.config.options import flatten
-from metarl.config.settings import Settings
-from metarl.methods.schema import essentials
+from metarl.config.options import flatten, options
+from metarl.methods.schema import Settings, essentials
 from metarl.run.result import Estimate
 from metarl.run.studies import Evaluation, Row, StoredRun, StoredStudy, path_of
 
@@ -45,13 +44,14 @@ def bearing(settings: Settings) -> dict[str, Any]:
 
 
 def changed(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Name the stored settings that now have another value. Options added since do not count."""
-    return [name for name, value in stored.items() if now.get(name) != value]
+    """Name the settings that now have another value. An option added since had its default."""
+    defaults = {name: option.default for name, option in options(Settings).items()}
+    return [n for n in {**stored, **now} if now.get(n) != stored.get(n, defaults.get(n))]
 
 
 def _stored(run: Run, extra: Any) -> StoredRun:
     commits = [stage["git"] for stage in run.provenance.get("stages", [])]
-    if len(commits) != 1 or not commits[0] or commits[0]["dirty"]:
+    if not commits or any(not x or x["dirty"] or x != commits[0] for x in commits):
         raise UsageError(
             f"{run.path} did not train at one commit with no edits, so nobody could repeat it. "
             "Commit, delete it, and train it again from inside the repository."

@@ -18,6 +18,8 @@ from metarl.api.job import Job
 from metarl.methods.resolve import resolve
 from metarl.tasks.families import TaskSource
 
+WORK = {"batch.tasks": 20, "batch.episodes": 20}
+
 
 class Slow(gymnasium.Env[Any, Any]):
     """Walk to a goal on a line. Each step burns a millisecond of processor time."""
@@ -74,14 +76,14 @@ def traffic(families: list[str], workers: int, iterations: int) -> None:
     print("|---" * 7 + "|")
     for family in families:
         for update in (False, True):
-            with warmed_up(family, {"workers": workers, "worker.update": update}) as job:
+            with warmed_up(family, WORK | {"workers": workers, "worker.update": update}) as job:
                 before = totals(job)
                 for _ in range(iterations):
                     job.learner.iterate()
                 steps, rounds, size, seconds = (totals(job) - before) / iterations
             parameters = job.learner.state_dict()["params"].numel()
             print(
-                f"| {family} | {parameters:,} | {'spread' if update else 'here'} "
+                f"| {family} | {parameters:,} | {'distributed' if update else 'local'} "
                 f"| {steps:,.0f} | {rounds:.1f} | {size / 1e6:.2f} | {seconds:.3f} |"
             )
 

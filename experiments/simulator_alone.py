@@ -14,6 +14,11 @@ from unittest.mock import patch
 from metarl.api.job import Job
 from metarl.methods.resolve import resolve
 
+WORK = {"batch.tasks": 20, "batch.episodes": 20, "outer.max_kl": 0.03, "outer.damping": 1e-5}
+WORK |= {"advantage.discount": 0.99, "inner.gae_lambda": 1, "outer.gae_lambda": 1}
+WORK |= {"policy.head_gain": 1}
+"""Fixed here, so that retuning a preset does not change what is timed."""
+
 
 def seconds(function: Callable[[], object]) -> float:
     started = time.perf_counter()
@@ -45,7 +50,7 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=3, help="after one that is not measured")
     args = parser.parse_args()
     with ExitStack() as resources:
-        job = Job(resolve("maml-trpo", args.tasks), args.tasks, resources)
+        job = Job(resolve("maml-trpo", args.tasks, overrides=WORK), args.tasks, resources)
         job.learner.iterate()
         whole, alone = map(median, zip(*(both(job) for _ in range(args.iterations)), strict=True))
     print(json.dumps({"seconds_per_iteration": whole, "simulator_seconds": alone}))

@@ -176,7 +176,7 @@ def _evaluate_further(study: Study, runs: Sequence[Run]) -> None:
     wanted = {arm.label: arm.evaluations for arm in study.arms}
     for run in runs:
         for name, arguments in wanted[str(run.settings.label)].items():
-            found = run.evaluations.get(name) or evaluate(run, name=name, **arguments)
+            found = evaluate(run, name=name, **arguments)  # a stored one may be out of date
             print(f"{run.settings.label}, seed {run.settings.seed}, {name}\n{found}\n")
 
 

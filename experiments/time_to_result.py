@@ -17,12 +17,13 @@ class Mark(NamedTuple):
     level: float
     every: int
     """Iterations between evaluations."""
+    test_tasks: int = 200
 
 
 MARKS = {
     "navigation": Mark("maml-trpo", "navigation", -13, 5),
     "small-batch": Mark("maml-small-batch", "navigation", -13, 1),
-    "cheetah": Mark("maml-trpo", "cheetah-direction", 300, 10),
+    "cheetah": Mark("maml-trpo", "cheetah-direction", 300, 20, 10),
 }
 
 
@@ -37,6 +38,7 @@ class StopAt(metarl.Callback):
 
 def line(mark: Mark, seed: int) -> str:
     stop, test = StopAt(mark.level), {"every": mark.every, "steps": 1, "final": False}
+    test["tasks"] = mark.test_tasks
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "run")
         metrics = metarl.train(

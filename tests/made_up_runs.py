@@ -18,10 +18,10 @@ def result(*returns, episodes=20, success=None, **fields):
     )
 
 
-def store(path, evaluations, **settings):
+def store(path, evaluations, tasks="navigation", **settings):
     """Write a run of two iterations, with `evaluations` by name."""
     (path / "evaluations").mkdir(parents=True)
-    resolved = resolve("maml-trpo", "navigation", None, settings)
+    resolved = resolve("maml-trpo", tasks, None, settings)
     (path / "config.toml").write_text(settings_file.dumps(resolved))
     lines = [
         {"iteration": i, "env_steps": 10 * i, "time/iteration": 30, "return/step_1": i}

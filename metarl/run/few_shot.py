@@ -49,6 +49,8 @@ class Evaluator:
     """A control: adapt on the episodes of another test task than the one that is scored."""
 
     def __post_init__(self) -> None:
+        if self.wrong_task and not self.steps:
+            raise UsageError("With 0 steps nothing adapts to the wrong task. Ask for 1 or more.")
         if self.steps and not self.sampler.family.has_tasks:
             raise UsageError(
                 f"This environment has no tasks to adapt to, so it cannot be evaluated after "

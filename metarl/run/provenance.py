@@ -1,6 +1,7 @@
 """Where a run came from: the user's code, its git commit, and the run that it started from.
 
-A run has one stage, and another for each time that it went on with other code or other tasks.
+A run has one stage, and another for each time that it went on with other code, at another commit
+or on other tasks.
 """
 
 import hashlib
@@ -60,9 +61,12 @@ def note(
             path,
         )
     changes = warn_of_changes(folder, files, "The run goes on with the new code")
-    if stages and not changes and stages[-1]["tasks"] == tasks and iteration:
+    git = _git(next(iter(files), None))
+    # A second stage with the same other tasks would read as a further change of tasks.
+    as_before = stages and (tasks is not None or git in (None, stages[-1]["git"]))
+    if as_before and not changes and stages[-1]["tasks"] == tasks and iteration:
         return
-    stage = {"iteration": iteration, "tasks": tasks, "git": _git(next(iter(files), None))}
+    stage: Record = {"iteration": iteration, "tasks": tasks, "git": git}
     stage["files"] = {str(path): _copied(folder, path, file) for path, file in files.items()}
     earlier = [old for old in stages if old["iteration"] < iteration]
     record |= {"init": init or record["init"], "stages": [*earlier, stage]}

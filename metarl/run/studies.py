@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from metarl.run.folder import FINAL, write_text
-from metarl.run.groups import Group, Record, Score
+from metarl.run.groups import Curve, Group, Record, Score
 from metarl.run.result import Estimate
 
 FOLDER = Path(__file__).parents[1] / "results"
@@ -111,6 +111,10 @@ class StoredGroup(Group):
     """A row, as figures and tables take it."""
 
     row: Row
+
+    def learning(self, metric: str | None, against: str = "steps", smooth: int = 1) -> Curve | None:
+        """Each point already averages many iterations, so none is smoothed again."""
+        return super().learning(metric, against)
 
     def scores(self) -> Iterator[Score]:
         runs = self.row.runs

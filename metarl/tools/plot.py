@@ -116,7 +116,7 @@ def compare(groups: Sequence["Group"], out: Path, chosen: Options) -> Comparison
     _check_metric(chosen.metric, groups)
     named = report(groups, chosen)
     others = shipped.shipped(groups, chosen.shipped) if chosen.shipped else []
-    notes = [printable(note) for note in (*named.notes, *shipped.notes(groups, others))]
+    notes = list(map(printable, (*named.notes, *shipped.notes(groups, others, chosen.metric))))
     groups = [*groups, *others]
     average, against = chosen.average, chosen.adaptation
     learning = (groups, chosen.metric, chosen.learning, chosen.smooth, average)

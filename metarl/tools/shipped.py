@@ -40,8 +40,8 @@ def shipped(own: Sequence[Group], wanted: Sequence[str]) -> list[StoredGroup]:
     ]
 
 
-def notes(own: Sequence[Group], others: Sequence[StoredGroup]) -> Iterator[str]:
-    """Say where a user's final evaluations were not scored as the shipped ones were."""
+def notes(own: Sequence[Group], others: Sequence[StoredGroup], metric: str | None) -> Iterator[str]:
+    """Say where a user's runs were not scored as the shipped ones were, and what is not drawn."""
     for group in own:
         finals = [record.evaluation for record in group.records if record.evaluation]
         conditions = [final.conditions for final in finals if final.conditions]
@@ -54,6 +54,8 @@ def notes(own: Sequence[Group], others: Sequence[StoredGroup]) -> Iterator[str]:
             ]
             if unlike:
                 yield f"Group {group.label} differs in {meaning} from {', '.join(unlike)}."
+    if metric and (lacking := [other.label for other in others if not other.learning(metric)]):
+        yield f"No curve of {metric} is stored for {', '.join(lacking)}."
     if others:
         yield "Shipped results were timed on another machine, and have test tasks of their own."
 

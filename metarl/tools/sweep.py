@@ -4,7 +4,7 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +25,7 @@ from metarl.sampling.cluster import connected
 from metarl.tasks import sources
 from metarl.tools import sweep_launch as launch
 from metarl.tools import sweep_stored
+from metarl.tools.sweep_child import POLL_SECONDS
 from metarl.tools.sweep_member import is_finished, order, restate
 from metarl.tools.sweep_objects import for_one_run
 from metarl.tools.sweep_plan import FORMAT, Member, about, plan
@@ -184,9 +185,12 @@ def _side_by_side(
     with deferred_signals() as stop, ThreadPoolExecutor(jobs) as pool:
         try:
             started = {pool.submit(train, member): member for member in members}
-            for future in as_completed(started):
-                if future.result() is None or not urgency():
-                    report(started[future], future.result())
+            pending = set(started)
+            while pending:  # on Windows, no signal would interrupt a wait without a limit
+                ended, pending = wait(pending, POLL_SECONDS, FIRST_COMPLETED)
+                for future in ended:
+                    if future.result() is None or not urgency():
+                        report(started[future], future.result())
         except BaseException:
             abandoned = True
             raise

@@ -8,16 +8,14 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Any
-
-from filelock import BaseFileLock, FileLock
+from uuid import uuid4
 
 from metarl.run.lock import require_held
-from metarl.tools.sweep_child import FAILED, FINISHED
+from metarl.tools.sweep_child import FAILED, FINISHED, POLL_SECONDS
 from metarl.tools.sweep_member import complete, explain
 
-POLL_SECONDS = 0.1
 _UNFINISHED = "It exited with status 0 before it had finished."
 
 Order = Mapping[str, Any]
@@ -48,26 +46,24 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
     log = log_of(order["out"])
     require_held(log)
     log.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        TemporaryDirectory(prefix="metarl-", ignore_cleanup_errors=True) as folder,
-        FileLock(Path(folder, "lifeline")) as lifeline,
-    ):
-        with log.open("ab") as file:
-            start = file.tell()
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "metarl.tools.sweep_child", lifeline.lock_file],
-                stdin=subprocess.PIPE,
-                stdout=file,
-                stderr=file,
-                cwd=cwd,
-                env=({} if alone else {"OMP_NUM_THREADS": "1"}) | os.environ,
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' own
-            )
-        assert child.stdin is not None
-        with suppress(OSError), child.stdin:  # a child that has ended says why in its log
-            child.stdin.write(json.dumps(order).encode())
-        _wait(child, lifeline, urgency)
+    request = Path(gettempdir(), f"metarl-stop-{uuid4().hex}")
+    program = [sys.executable, "-P", "-u", "-m", "metarl.tools.sweep_child"]
+    with log.open("ab") as file:
+        start = file.tell()
+        child = subprocess.Popen(
+            [*program, str(os.getpid()), str(request)],
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=file,
+            cwd=cwd,
+            env=({} if alone else {"OMP_NUM_THREADS": "1"}) | os.environ,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows' own
+        )
+    assert child.stdin is not None
+    with suppress(OSError), child.stdin:  # a child that has ended says why in its log
+        child.stdin.write(json.dumps(order).encode())
+    _wait(child, request, urgency)
     require_held(log)
     if child.returncode < 0:
         return (
@@ -80,19 +76,20 @@ def in_process(order: Order, urgency: Urgency, alone: bool, cwd: str | None = No
     return told[-1] if told else f"It exited with status {child.returncode}."
 
 
-def _wait(child: "subprocess.Popen[bytes]", lifeline: BaseFileLock, urgency: Urgency) -> None:
-    """Wait for the child. Releasing `lifeline` asks it to save and stop."""
+def _wait(child: "subprocess.Popen[bytes]", request: Path, urgency: Urgency) -> None:
+    """Wait for the child. Creating the file `request` asks it to save and stop."""
     while child.returncode is None:
         try:
             if urgency():
-                lifeline.release()
+                request.touch()
             if urgency() > 1:
                 child.kill()
             child.wait(POLL_SECONDS)
         except subprocess.TimeoutExpired:
             continue
         except KeyboardInterrupt:  # how Ray cancels a task
-            lifeline.release()
+            request.touch()
+    request.unlink(missing_ok=True)
 
 
 def on_ray(order: Order, urgency: Urgency, ray: Any, marker: Path) -> str | None:

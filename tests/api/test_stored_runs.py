@@ -17,7 +17,7 @@ FOLDERS = sorted(FIXTURES.glob("format-*/*/"))
 
 def kind_of_learner(settings):
     """What decides the content of a checkpoint: the builder, and the class that it builds."""
-    with opened(settings, "navigation") as job:
+    with opened(settings, settings.tasks) as job:
         return type(method_of(settings)).build.__qualname__, type(job.learner).__name__
 
 

@@ -167,3 +167,7 @@ def test_the_wrong_task_control_is_stored_and_named_as_such(tmp_path, tiny_setti
     assert control.conditions == own.conditions | {"wrong_task": True}
     assert control.returns[0] == own.returns[0]
     assert control.returns[1] != own.returns[1]
+    notes = metarl.plot(run, evaluation=["control", "final"]).notes
+    assert "Evaluation control is a control, which adapts to the wrong task: maml-trpo." in notes
+    with pytest.raises(UsageError, match="With 0 steps"):
+        metarl.evaluate(run, wrong_task=True, steps=0)

@@ -39,6 +39,8 @@ def test_it_keeps_what_it_names_what_that_imports_and_the_commit(pays, train):
     assert run.provenance["stages"][0]["git"] == {"commit": commit, "dirty": False}
     edit("\n\n\n", "\n\n")
     assert train(pays).provenance["stages"][0]["git"]["dirty"]
+    stages = metarl.resume(run, len(run.metrics) + 1, progress=False).provenance["stages"]
+    assert [stage["git"]["dirty"] for stage in stages] == [False, True]
 
 
 def test_runs_from_before_and_after_a_fix_are_not_averaged(pays, train, restart, caplog):

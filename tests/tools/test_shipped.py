@@ -106,3 +106,16 @@ def test_a_long_curve_is_averaged_over_stretches(record, tmp_path):
     assert stored.curves["env_steps"] == list(range(15, 800, 20))
     assert stored.curves["return/step_1"] == [0.5] * 40
     assert (stored.env_steps, stored.minutes) == (800, 8)
+
+
+def test_a_new_argument_of_the_environment_counts_as_a_change(record, tmp_path):
+    record("s/main", run(tmp_path / "0", (0, 1), label="a"))
+    far = run(tmp_path / "1", (0, 1), label="a", seed=1, **{"env.distance": [1, 2]})
+    assert [stored.seed for stored in record("s/main", far).rows[0].runs] == [1]
+
+
+def test_shipped_curves_are_not_smoothed_again_and_a_missing_one_is_named(mine):
+    points = metarl.plot(mine, shipped=["b"], smooth=5).data["learning"]
+    assert [point["mean"] for point in points] == pytest.approx([1.5, 1.5, 1, 2])
+    notes = metarl.plot(mine, shipped=["b"], metric="iteration").notes
+    assert "No curve of iteration is stored for b (metarl)." in notes

@@ -22,18 +22,18 @@ class DncOptions(Options):
     starts: Annotated[int, Field(ge=1, le=1_000_000)] = 10_000
     """Starts that are drawn and divided."""
     local: OnPolicyName = "npo"
-    """The locals' optimizer."""
+    """The local policies' optimizer."""
     central: OnPolicyName = "npo"
-    """The centre's optimizer."""
+    """The central policy's optimizer."""
     central_share: Positive = 1.0
-    """The centre's own batch, as a multiple of what the locals collect together."""
+    """The central policy's batch, as a multiple of what the local ones collect together."""
     teachers: Literal["all", "leading"] = "all"
-    """Which locals an outer `dnc` distils. With `leading` the centre shares their tasks, and
-    imitates those that are ahead of it there."""
+    """Which local policies an outer `dnc` distils. With `leading` the central one shares their
+    tasks, and imitates those that are ahead of it there."""
     coupling: NonNegative = 0.02
-    """Weight of the symmetric KL between locals; 0 is the unconstrained ablation."""
+    """Weight of the symmetric KL between local policies; 0 is the unconstrained ablation."""
     period: Count = 50
-    """Iterations between full distillations, which reset the locals."""
+    """Iterations between full distillations, which reset the local policies."""
     epochs: Count = 30
     """Adam's passes in a full distillation. Other iterations make one."""
     minibatches: Count = 8

@@ -33,7 +33,7 @@ class VaribadOptions(Options):
     prefixes: Count = 50
     """The beliefs of a trial that the loss sums over. A trial with more has that many drawn."""
     targets: Count = 50
-    """Likewise, the steps that each of those beliefs predicts."""
+    """The steps that each of those beliefs predicts. A trial with more has that many drawn."""
     lr: Positive = 1e-3
     """Adam's rate for the belief's networks and the decoders."""
     updates: Count = 10

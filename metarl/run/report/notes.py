@@ -34,7 +34,12 @@ def notes(found: Sequence[Entry], measures: Sequence[str]) -> list[str]:
     for (label, _), row in split(scored, lambda e: (e.group.label, e.group.tasks)).items():
         said += [f"The evaluations of {label} differ in {what}." for what in _between_names(row)]
     for name, column in split(scored, lambda entry: entry.name).items():
-        doubts = [(e.group.label, _doubt(result)) for e in column for _, result in e.seeds]
+        doubts = [
+            (e.group.label, remark(result))
+            for remark in (_doubt, _control)
+            for e in column
+            for _, result in e.seeds
+        ]
         for doubt, where in split(doubts, lambda pair: pair[1]).items():
             if doubt:
                 said.append(f"Evaluation {name} {doubt}: {_some([label for label, _ in where])}.")
@@ -73,6 +78,11 @@ def _doubt(result: FewShotResult) -> str:
     if result.checked is False:
         return "was not compared with the training tasks"
     return "draws its tasks as training did, with none held out"
+
+
+def _control(result: FewShotResult) -> str:
+    wrong = (result.conditions or {}).get("wrong_task")
+    return "is a control, which adapts to the wrong task" if wrong else ""
 
 
 def _budget(result: FewShotResult, step: int) -> str:
