@@ -108,7 +108,7 @@ class Simulation(Family):
         self._advance(active)
         speed = (self._place - before) / self._seconds
         rewards, terminated = self.score(speed)
-        rewards = rewards - self.control_cost * np.vecdot(self._controls, self._controls)
+        rewards = rewards - self.control_cost * np.square(self._controls).sum(-1)
         metres = self.progress(speed)[..., None] * self._seconds if self.measures else None
         return Outcome(self._observe(), rewards, terminated, measures=metres)
 
