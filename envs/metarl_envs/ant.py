@@ -97,7 +97,7 @@ class AntHeading(AntRun):
         return list(in_sector(self._degrees, Range(1.0, 1.0), rng, count))
 
     def progress(self, speed: Floats) -> Floats:
-        return np.vecdot(self.tasks[:, None], speed)
+        return (self.tasks[:, None] * speed).sum(-1)
 
     def frame(self) -> Pixels:
         return self._camera(self.positions[0, 0], heading=self.tasks[0])

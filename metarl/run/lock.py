@@ -97,7 +97,8 @@ class _Hold:
 
 
 def _acquire(file: Path, shown: Path) -> filelock.BaseFileLock:
-    lock: filelock.BaseFileLock = filelock.FileLock(file, timeout=0, thread_local=False)
+    # Some versions of filelock clear a dead process's lock at one try, and take it at the next.
+    lock: filelock.BaseFileLock = filelock.FileLock(file, timeout=0.2, thread_local=False)
     try:
         lock.acquire()
         return lock

@@ -26,8 +26,8 @@ def task_loss_and_kl(module, task, support, query):
     states, actions = frozen.steps_of(support, task, "observations", "actions")
     inner_loss = -(module(states).log_prob(actions) * advantages(support, task)).mean()
     named = dict(module.named_parameters())
-    gradients = torch.autograd.grad(inner_loss, named, create_graph=True)
-    adapted = {name: named[name] - 0.25 * gradients[name] for name in named}
+    gradients = torch.autograd.grad(inner_loss, list(named.values()), create_graph=True)
+    adapted = {name: named[name] - 0.25 * g for name, g in zip(named, gradients, strict=True)}
 
     states, actions, stored = frozen.steps_of(query, task, "observations", "actions", "behaviour")
     mean, log_std = stored.chunk(2, -1)
@@ -102,8 +102,8 @@ def test_promp_is_clipped_adam_epochs_with_a_kl_penalty_before_adaptation():
         support, query = problem.supports[0], problem.query.rollouts
         states, actions, old, weights = frozen.steps_of(support, task, *names, "advantages")
         gain = ((module(states).log_prob(actions) - old).exp() * weights).mean()
-        gradients = torch.autograd.grad(gain, named, create_graph=True)
-        adapted = {name: named[name] + 0.25 * gradients[name] for name in named}
+        gradients = torch.autograd.grad(gain, list(named.values()), create_graph=True)
+        adapted = {name: named[name] + 0.25 * g for name, g in zip(named, gradients, strict=True)}
         penalty = 0.5 * kl_divergence(start(states), module(states)).mean()
         states, actions, old, weights = frozen.steps_of(query, task, *names, "advantages")
         ratio = (functional_call(module, adapted, states).log_prob(actions) - old).exp()
