@@ -11,6 +11,8 @@ from metarl.methods.method import Kind, Method
 if TYPE_CHECKING:
     from metarl.methods.memory import Sizes
 
+_TEN_PULLS: Table = {"batch.episodes": 10, "eval": {"steps": 9, "tasks": 10_000}}
+
 
 class TrialMethod(Method):
     """A method whose memory lasts for a trial: `batch.episodes` episodes of one task."""
@@ -18,7 +20,7 @@ class TrialMethod(Method):
     kind: ClassVar[Kind] = "context"
     defaults = {"batch": {"tasks": 128, "episodes": 2}, "eval": {"steps": 1, "tasks": 200}}
     presets: ClassVar[Mapping[str, Table]] = {
-        "bandit": {"batch.episodes": 10, "eval": {"steps": 9, "tasks": 10_000}},
+        **dict.fromkeys(("bandit", "bandit-10", "bandit-50"), _TEN_PULLS),
         "bandit-100-pulls": {"batch.episodes": 100, "eval": {"steps": 99, "tasks": 10_000}},
         "dark-room": {"batch.episodes": 4, "eval.steps": 3},
         "gridworld": {"batch.episodes": 4, "eval": {"steps": 3, "tasks": 420}},

@@ -24,7 +24,7 @@ class Sequences(NamedTuple):
     terminated: Tensor
     mask: Tensor
     illegal: Tensor | None
-    """For each observation. After a trial's last step nothing is ruled out."""
+    """For each observation. The last has no mask, so what the trial never allowed is ruled out."""
 
 
 class TrialReplay:
@@ -36,7 +36,7 @@ class TrialReplay:
         """Each `[step + 1, column]`, with the fields of `Sequences` side by side."""
         self._returns: deque[float] = deque()
         self._widths: list[int] = []
-        self._best: Indices | None = None
+        self._known: tuple[Indices, Indices] | None = None
 
     def __len__(self) -> int:
         """The number of steps that it holds."""
@@ -52,6 +52,9 @@ class TrialReplay:
         illegal = trials.actions[..., :0] if trials.illegal is None else trials.illegal
         by_step = (trials.actions[0], *flags, illegal[0])
         fields = [seen, *(pad(values.to(seen), (0, 0, 0, 1)) for values in by_step)]
+        if illegal.size(3):
+            never_legal = (illegal[0] | ~trials.mask[0, ..., None]).all(1)
+            fields[-1][range(len(seen)), trials.mask[0].sum(1)] = never_legal.to(seen)
         widths, rows = [field.size(2) for field in fields], torch.cat(fields, 2).cpu()
         if self._widths and widths != self._widths:  # an environment may give a mask only at times
             extra = widths[-1] - self._widths[-1]
@@ -71,17 +74,21 @@ class TrialReplay:
     ) -> Sequences:
         """Draw trials with replacement, or from each a run of `window` steps if that is not 0.
 
-        A run that would overhang its trial by up to half is moved inside, so that the first and
-        the last steps are drawn at least half as often as the others. The share `best` of the draws
-        is among the trials whose return is at least the replay's mean.
+        A step's chance does not depend on how soon its trial ends, which would bias the critics'
+        targets. So longer trials give more runs, and a run stops short at its trial's end. One may
+        also begin up to half a window early, and is then moved to the start. The share `best` of
+        the draws is among the trials whose return is at least the replay's mean.
         """
-        indices = rng.integers(len(self._trials), size=count)
-        if chosen := round(best * count):
-            indices[:chosen] = rng.choice(self._above_average(), chosen)
+        steps, above_average = self._summary()
+        starts = steps + window // 2 if window else np.ones_like(steps)
+        chosen = round(best * count)
+        indices = rng.choice(len(steps), count, p=starts / starts.sum() if window else None)
+        if chosen:
+            among = starts[above_average]
+            indices[:chosen] = rng.choice(above_average, chosen, p=among / among.sum())
         drawn = [self._trials[index] for index in indices.tolist()]
         if window:
-            steps = np.array([len(trial) - 1 for trial in drawn])
-            firsts = (rng.integers(steps) - window // 2).clip(0, np.maximum(steps - window, 0))
+            firsts = (rng.integers(starts[indices]) - window // 2).clip(0)
             drawn = [x[first : first + window + 1] for x, first in zip(drawn, firsts, strict=True)]
         rows = pad_sequence(drawn, batch_first=True).unsqueeze(0).to(device)
         seen, actions, *flags, illegal = rows.split_with_sizes(self._widths, 3)
@@ -102,13 +109,15 @@ class TrialReplay:
     def _append(self, trial: Tensor) -> None:
         self._trials.append(trial)
         self._returns.append(trial[:, sum(self._widths[:2])].sum().item())
-        self.steps, self._best = self.steps + len(trial) - 1, None
+        self.steps, self._known = self.steps + len(trial) - 1, None
         while self.steps > self.capacity and len(self._trials) > 1:
             self.steps -= len(self._trials.popleft()) - 1
             self._returns.popleft()
 
-    def _above_average(self) -> Indices:
-        if self._best is None:
+    def _summary(self) -> tuple[Indices, Indices]:
+        """Return each trial's steps, and the trials whose return is at least the mean."""
+        if self._known is None:
             returns = np.array(self._returns)
-            self._best = np.flatnonzero(returns >= min(returns.mean(), returns.max()))
-        return self._best
+            best = np.flatnonzero(returns >= min(returns.mean(), returns.max()))
+            self._known = np.array([trial.size(0) - 1 for trial in self._trials]), best
+        return self._known

@@ -14,6 +14,7 @@ import metarl
 import tiny
 from frozen import assert_close
 from metarl.algorithms.agent import Agent
+from metarl.methods.resolve import method_of, resolve
 
 SMALL = {
     "batch": {"tasks": 6, "episodes": 2, "horizon": 3},
@@ -180,9 +181,16 @@ def test_nothing_is_learned_before_the_warm_up_is_over():
         ("recurrent-sac", tiny.Heading, {}, "bounded continuous"),
         ("recurrent-sac", "wind", {"policy.memory": 0}, "--policy.memory"),
         ("recurrent-td3", "wind", {"off_policy.exploration": "ou"}, "independent noise"),
+        ("recurrent-td3", "wind", {"policy.cell": "transformer", "method.window": 8}, "the time"),
     ],
 )
 def test_what_cannot_work_is_refused(tmp_path, algorithm, tasks, options, message):
     with pytest.raises(metarl.UsageError, match=message):
         metarl.train(algorithm, tasks, out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("cell", "window"), [("gru", 24), ("transformer", 0)])
+def test_a_presets_window_gives_way_to_a_transformer(cell, window):
+    settings = resolve("recurrent-td3", "wind", overrides={"policy.cell": cell})
+    assert method_of(settings).options.window == window

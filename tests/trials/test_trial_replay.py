@@ -1,6 +1,7 @@
 """The replay of whole trials."""
 
 import numpy as np
+import pytest
 import torch
 
 import frozen
@@ -36,13 +37,23 @@ def test_windows_stay_inside_a_trial_and_cover_its_ends():
     replay = TrialReplay(100)
     replay.add(trials(40, 3))
     batch = replay.sample(8000, frozen.rng(), CPU, window=8)
-    long = batch.rewards[0, :, 0] < 100
-    assert batch.mask[0, long].all()
-    assert batch.mask[0, ~long].sum(1).eq(3).all()
-    assert batch.observations[0, long, :, 0].diff().eq(1).all()
-    drawn = np.bincount(batch.rewards[0, long].long().flatten())
-    assert len(drawn) == 40
-    assert drawn.min() > 0.4 * drawn[20]
+    assert batch.observations[..., 0].diff()[batch.mask].eq(1).all()
+    assert batch.mask.sum(2).max() == 8
+    drawn = np.bincount(batch.rewards[batch.mask].long())
+    assert np.flatnonzero(drawn).tolist() == [*range(40), 100, 101, 102]
+    assert drawn[:40].min() > 0.5 * drawn[20]
+
+
+@pytest.mark.parametrize("best", [0.0, 1.0])
+@pytest.mark.parametrize("window", [0, 1, 4, 24])
+def test_a_step_is_drawn_as_often_whether_or_not_its_trial_ends_there(window, best):
+    """Otherwise the critics would see too many endings, or too few."""
+    replay = TrialReplay(100)
+    replay.add(trials(1))  # the only one below the average
+    replay.add(trials(6, 30).replace(rewards=torch.eye(1, 30).expand(2, 1, 30)))
+    batch = replay.sample(20_000, frozen.rng(), CPU, window, best)
+    drawn = np.bincount(batch.observations[:, :, :-1, 0][batch.mask].long())
+    assert drawn[5] / drawn[105] == pytest.approx(1, abs=0.15)
 
 
 def test_the_oldest_trials_go_and_a_saved_replay_draws_the_same():
@@ -62,7 +73,16 @@ def test_a_mask_may_come_with_only_some_batches():
     replay.add(trials(2, first=2))
     batch = replay.sample(30, frozen.rng(), CPU)
     assert batch.illegal[0, :, 0, 0].equal(batch.rewards[0, :, 0] == 100)
-    assert not batch.illegal[0, :, 2].any()
+
+
+def test_the_last_state_rules_out_what_the_trial_never_allowed():
+    illegal = torch.tensor([[1, 1, 0], [1, 0, 1], [0, 0, 0]]).bool().expand(2, 1, 3, 3)
+    replay = TrialReplay(100)
+    replay.add(trials(2, 3, illegal=illegal))
+    batch = replay.sample(30, frozen.rng(), CPU)
+    short = batch.mask[0].sum(1) == 2
+    assert batch.illegal[0, short, 2].unique(dim=0).tolist() == [[True, False, False]]
+    assert batch.illegal[0, ~short, 3].unique(dim=0).tolist() == [[False, False, False]]
 
 
 def test_a_share_of_the_draws_can_be_kept_for_the_trials_above_average():

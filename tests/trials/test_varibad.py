@@ -204,3 +204,9 @@ def test_beliefs_end_with_the_first_episode_where_others_are_longer():
     episodes = sampler.collect(method.actor(state), [(0, 1)], Seed(0).split(1), 2)
     assert episodes.mask.sum(2).tolist() == [[1, 4]]
     assert method.beliefs(state, episodes).shape == (1, 2, 25)
+
+
+def test_the_bernoulli_loss_warns_of_rewards_that_it_cannot_tell_apart():
+    bernoulli = {"method.reward_loss": "bernoulli", "batch.horizon": 3}
+    with pytest.warns(UserWarning, match="all on one side of 0"):
+        tiny.Trial("varibad", "dense-point", SMALL, bernoulli).train(1)

@@ -1,7 +1,7 @@
 """TD3 and SAC with a memory."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from metarl.config.settings import Settings
 from metarl.methods.component import Need, shipped
@@ -38,8 +38,18 @@ class RecurrentActorCritic(TrialMethod):
 
         return build(kit, self.options, self.soft)
 
+    def derive(self, settings: Settings, chosen: dict[str, Any]) -> dict[str, Any]:
+        """A preset's window gives way to a transformer, which needs whole trials."""
+        whole = settings.policy.cell == "transformer" and "method.window" not in chosen
+        return super().derive(settings, chosen) | ({"method.window": 0} if whole else {})
+
     def check(self, settings: Settings) -> Iterator[str]:
         s, name = settings, settings.algorithm
+        if s.policy.cell == "transformer" and self.options.window:
+            yield (
+                "A transformer reads the time, and windows would never show it the later steps of "
+                "a trial. Use --method.window 0. To shorten its attention, use --policy.window."
+            )
         if s.policy.distribution == "beta" or s.policy.action_scale is not None:
             yield f"{name} squashes actions onto the whole box. Leave out beta and action_scale."
         if s.policy.parameter_noise:

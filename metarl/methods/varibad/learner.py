@@ -1,5 +1,6 @@
 """VariBAD (Zintgraf et al. 2020): PPO on the belief, and then updates of the belief from replay."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import SupportsFloat
@@ -56,6 +57,8 @@ class VaribadLearner(TrialLearner, BatchLearner):
         actor = self._actor(params)
         trials, returns = self.collector.collect(actor, self.stream("sampling"))
         self.replay.add(trials)
+        if self.vae.bernoulli and self.vae.reward_decoder is not None:
+            _warn_of_one_label(trials.rewards[trials.mask])
         assert trials.next_observations is not None
         seen = torch.cat([trials.observations[:, :, :1], trials.next_observations], 2)
         beliefs = self.vae.belief.along(actor.params, seen.transpose(0, 1)).transpose(0, 1)
@@ -86,6 +89,17 @@ class VaribadLearner(TrialLearner, BatchLearner):
     def _actor(self, params: Params) -> BeliefActor:
         own = self.vae.networks.split(self.state["vae"])["belief"]
         return BeliefActor(self.vae.belief, own, self.actor_of(params))
+
+
+def _warn_of_one_label(rewards: Tensor) -> None:
+    lowest, highest = rewards.aminmax()
+    if lowest < highest and (lowest > 0) == (highest > 0):
+        warnings.warn(
+            "The Bernoulli loss predicts whether a reward is above 0. A batch's rewards differ but "
+            "are all on one side of 0, so they teach the belief nothing. Unless the agent has yet "
+            "to find a reward, use --method.reward-loss squared.",
+            stacklevel=1,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
