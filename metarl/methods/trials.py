@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 _TEN_PULLS: Table = {"batch.episodes": 10, "eval": {"steps": 9, "tasks": 10_000}}
 
 
+def _meta_world(goals: int) -> Table:
+    """The package's protocol: ten episodes to adapt on, and three more that are scored."""
+    return {
+        "batch": {"tasks": 20, "episodes": 11},
+        "eval": {"steps": 10, "tasks": goals, "scored": 3},
+    }
+
+
 class TrialMethod(Method):
     """A method whose memory lasts for a trial: `batch.episodes` episodes of one task."""
 
@@ -24,6 +32,8 @@ class TrialMethod(Method):
         "bandit-100-pulls": {"batch.episodes": 100, "eval": {"steps": 99, "tasks": 10_000}},
         "dark-room": {"batch.episodes": 4, "eval.steps": 3},
         "gridworld": {"batch.episodes": 4, "eval": {"steps": 3, "tasks": 420}},
+        **dict.fromkeys(("ml1-reach", "ml1-push", "ml1-pick-place"), _meta_world(goals=50)),
+        **dict.fromkeys(("ml10", "ml45"), _meta_world(goals=250)),
         "wind": {"batch.episodes": 1, "eval.steps": 0},
     }
 
