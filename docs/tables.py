@@ -1,5 +1,6 @@
 """What the `cog` blocks of the manual call to write a table from `metarl/results/`."""
 
+import math
 from collections.abc import Callable, Mapping
 from statistics import fmean
 
@@ -29,6 +30,16 @@ def total(run: StoredRun) -> float:
     """Return the reward of a whole trial."""
     final = run.evaluations["final"]
     return final.total.mean if final.total else sum(final.means["return"])
+
+
+def reached(level: float, axis: str) -> Value:
+    """Return the `axis` of the first stored point at which training's step 1 is `level` or more."""
+
+    def find(run: StoredRun) -> float:
+        points = zip(run.curves[axis], run.curves["return/step_1"], strict=True)
+        return next((x or 0 for x, y in points if y is not None and y >= level), math.inf)
+
+    return find
 
 
 def figure(of: Row, value: Value, digits: int = 1) -> str:
