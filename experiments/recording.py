@@ -46,6 +46,8 @@ def bearing(settings: Settings) -> dict[str, Any]:
 def changed(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Name the settings that now have another value. An option added since had its default."""
     defaults = {name: option.default for name, option in options(Settings).items()}
+    if now.get("policy.encoder") == "auto":  # a run stores what that came to on its family
+        now = {**now, "policy.encoder": stored.get("policy.encoder")}
     return [n for n in {**stored, **now} if now.get(n) != stored.get(n, defaults.get(n))]
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import metarl
+from metarl import extend
 from metarl.methods.pairs import table
 
 ROOT = Path(__file__).parents[2]
@@ -48,8 +49,9 @@ def test_a_page_draws_the_shipped_results(page, tiny_settings, name, run):
 
 
 def test_the_reference_has_every_public_name(page):
-    named = re.findall(r"^::: metarl\.(\w+)", page("docs/api.md").text, re.MULTILINE)
-    assert sorted(named) == sorted([*metarl.__all__, "extend"])
+    named = re.findall(r"^::: metarl\.(?:\S+\.)?(\w+)", page("docs/api.md").text, re.MULTILINE)
+    methods = set(dir(extend)) - set(extend.__all__)
+    assert sorted(named) == sorted([*metarl.__all__, "extend", *methods])
 
 
 def test_the_table_of_pairs_is_the_code_s(page):

@@ -47,6 +47,12 @@ def test_a_stored_study_has_the_settings_and_seeds_of_its_script(module, name):
             assert set(run.evaluations) == {"final", *arms[row.label].evaluations}
 
 
+def test_a_retuned_preset_counts_as_changed(module):
+    recording, (row,) = module("recording"), StoredStudy.read("navigation/paper").rows
+    other = {"inner.lr": 0.123, "policy.encoder": "cnn"}
+    assert set(recording.changed(row.settings, row.settings | other)) == set(other)
+
+
 def test_no_two_shipped_baselines_on_one_family_share_a_label():
     drawn = [study for study in map(StoredStudy.read, studies.names()) if study.baselines]
     keys = [(row.settings["tasks"], row.label) for study in drawn for row in study.rows]
