@@ -5,7 +5,8 @@ ML10 and ML45 test on other kinds of task than they train on, which no oracle co
 
 from study import TRAINING_TASKS, WRONG_TASK, Study, main, with_baselines
 
-FURTHER = TRAINING_TASKS | WRONG_TASK
+# Each task costs 8,000 steps, so these take fewer than the 250 of ML10's and ML45's own test.
+FURTHER = {name: given | {"tasks": 50} for name, given in (TRAINING_TASKS | WRONG_TASK).items()}
 
 STUDIES = {
     name: Study(with_baselines(name, oracle=name.startswith("ml1-"), evaluations=FURTHER), [0])
