@@ -4,17 +4,17 @@ from study import BY_EPISODES, Arm, Study, main, with_baselines
 
 DIRECTION, VELOCITY = "cheetah-direction", "cheetah-velocity"
 ON_THE_PAPERS_VELOCITY = [
-    Arm(name, name, "cheetah-velocity-200") for name in ("promp", "pearl", "recurrent-sac")
+    Arm(name, name, "cheetah-velocity-200") for name in ("promp", "pearl", "rl2")
 ]
 
 STUDIES = {
     "direction": Study([Arm("maml-trpo", "maml-trpo", DIRECTION)]),
     "velocity": Study([Arm("maml-trpo", "maml-trpo", VELOCITY)], seeds=[0]),
     "direction-baselines": Study(
-        with_baselines(DIRECTION, Arm("rl2", "rl2", DIRECTION)), plot=BY_EPISODES
+        with_baselines(DIRECTION, Arm("rl2", "rl2", DIRECTION)), [0], plot=BY_EPISODES
     ),
     "velocity-baselines": Study(
-        with_baselines(VELOCITY, Arm("pearl", "pearl", VELOCITY)), plot=BY_EPISODES
+        with_baselines(VELOCITY, Arm("pearl", "pearl", VELOCITY)), [0], plot=BY_EPISODES
     ),
     "velocity-200": Study(
         with_baselines("cheetah-velocity-200", *ON_THE_PAPERS_VELOCITY), plot=BY_EPISODES

@@ -1,6 +1,8 @@
 """Every method with a memory on one family, for the same number of environment steps."""
 
-from study import BY_EPISODES, Arm, Study
+from functools import partial
+
+from study import BY_EPISODES, TRAINING_TASKS, Arm, Study
 
 BUDGET = 2_000_000
 METHODS = ("rl2", "hyper-rl2", "varibad", "recurrent-sac")
@@ -8,6 +10,6 @@ METHODS = ("rl2", "hyper-rl2", "varibad", "recurrent-sac")
 
 def with_a_memory(tasks: str, *others: str) -> Study:
     """`others` are further methods, which only suit these tasks' actions."""
-    arms = [Arm(name, name, tasks, env_steps=BUDGET) for name in (*METHODS, *others)]
-    transformer = Arm("transformer", "rl2", tasks, {"policy.cell": "transformer"}, BUDGET)
-    return Study([*arms, transformer], plot=BY_EPISODES)
+    arm = partial(Arm, tasks=tasks, env_steps=BUDGET, evaluations=TRAINING_TASKS)
+    transformer = arm("transformer", "rl2", settings={"policy.cell": "transformer"})
+    return Study([*(arm(x, x) for x in (*METHODS, *others)), transformer], plot=BY_EPISODES)

@@ -1,15 +1,18 @@
 """MAML-TRPO and the baselines on a hopper and a walker whose physics are hidden."""
 
-from study import BY_EPISODES, WRONG_TASK, Arm, Study, main, with_baselines
+from study import BY_EPISODES, NO_NOISE, WRONG_TASK, Arm, Study, main, with_baselines
 
 
 def _as_in_the_papers(tasks: str) -> Study:
-    pearl = Arm("pearl", "pearl", tasks, evaluations=WRONG_TASK)
-    return Study(with_baselines(tasks, pearl, evaluations=WRONG_TASK), [0], plot=BY_EPISODES)
+    others = [
+        Arm("pearl", "pearl", tasks, evaluations=WRONG_TASK),
+        Arm("rl2", "rl2", tasks, evaluations=WRONG_TASK | NO_NOISE),
+    ]
+    return Study(with_baselines(tasks, *others, evaluations=WRONG_TASK), [0], plot=BY_EPISODES)
 
 
 STUDIES = {
-    name: Study(with_baselines(f"{name}-params", evaluations=WRONG_TASK))
+    name: Study(with_baselines(f"{name}-params", evaluations=WRONG_TASK), [0])
     for name in ("hopper", "walker")
 } | {f"{name}-rand": _as_in_the_papers(f"{name}-rand-params") for name in ("hopper", "walker")}
 

@@ -1,13 +1,12 @@
 """A point whose goal pays only nearby: GMPS, PEARL, MAML-TRPO and the baselines."""
 
-from study import BY_EPISODES, Arm, Study, main, with_baselines
+from study import BY_EPISODES, NO_NOISE, Arm, Study, main, with_baselines
 
 # 44 iterations of MAML take as many steps as GMPS and its experts together.
 LENGTHS = {"gmps": {}, "maml-trpo": {"iterations": 44}, "maml-explore": {"iterations": 44}}
 
 ARMS = [
-    Arm(name + suffix, name, "sparse-point", {**length, "eval.deterministic": quiet})
-    for suffix, quiet in (("", False), (" without noise", True))
+    Arm(name, name, "sparse-point", length, evaluations=NO_NOISE)
     for name, length in LENGTHS.items()
 ]
 PEARL = Arm("pearl", "pearl", "sparse-point")
