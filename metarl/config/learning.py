@@ -104,6 +104,9 @@ class Advantage(Section):
     """Give each task's advantages mean 0 and variance 1."""
     per_minibatch: bool = False
     """Standardise them again in each minibatch of a base algorithm or RL2."""
+    bootstrap: bool = False
+    """Learn as if episodes went on past the time limit, even where it belongs to the task. With
+    rewards far from 0, this spares a linear baseline the drop in an episode's last returns."""
 
 
 class Baseline(Section):

@@ -191,10 +191,11 @@ class Networks:
     @cached_property
     def value(self) -> ValueFunction | None:
         """The baseline's network, if its kind has one. It sees the time if that matters."""
-        options, family = self.settings.baseline, self.sampler.family
+        options, driver = self.settings.baseline, self.sampler.driver
         if options.kind in ("none", "linear"):
             return None
-        clock, widths = int(family.finite_horizon), observation_sizes(family.observation_space)
+        clock = int(driver.finite_horizon)
+        widths = observation_sizes(driver.family.observation_space)
         parts: list[Network]
         if options.kind == "head":
             parts = [self.mlp(self.features.hidden + clock, (), 1)]

@@ -65,11 +65,8 @@ class SamplerRecipe:
         scale = None if whole_box else s.policy.action_scale or family.action_scale
         actions = ActionMap(family.action_space, scale=scale, squash=self.squashes)
         masks, next_states = s.simulator.action_mask, self.replays or self.next_states
-        return EpisodeSampler(
-            Driver(
-                family, s.batch.horizon, actions, s.device, next_states, masks, s.simulator.overlap
-            )
-        )
+        flags = (next_states, masks, s.simulator.overlap, s.advantage.bootstrap)
+        return EpisodeSampler(Driver(family, s.batch.horizon, actions, s.device, *flags))
 
 
 def build_sampler(settings: Settings, family: Family) -> EpisodeSampler:

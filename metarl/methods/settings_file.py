@@ -19,7 +19,7 @@ _NEW_IN_2 = (
     *("callbacks", "simulator.", "schedule.", "policy.cell", "outer.module_"),
     *("checkpoint.keep", "checkpoint.valid", "wandb.tags"),
     *("inner.damping", "inner.epsilon", "advantage.per_minibatch", "dnc.teachers"),
-    *("baseline.target", "baseline.rule", "inner.std"),
+    *("baseline.target", "baseline.rule", "inner.std", "advantage.bootstrap"),
     *("policy.layers", "policy.heads", "policy.window"),
 )
 ADDED_IN_2: Layer = {

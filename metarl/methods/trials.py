@@ -48,6 +48,8 @@ class TrialMethod(Method):
             yield f"{name} adapts through its memory. Set --policy.memory to its width, such as 64."
         if s.batch.segment:
             yield f"{name} learns from whole trials. Use --batch.episodes, not --batch.segment."
+        if s.advantage.bootstrap:
+            yield f"{name} decides itself what follows a trial. Leave out --advantage.bootstrap."
         if s.inner.steps or s.inner.learn_lr:
             yield f"{name} has no inner steps. A trial's length is --batch.episodes."
 

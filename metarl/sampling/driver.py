@@ -74,11 +74,14 @@ class Driver:
         for_replay: bool = False,
         action_mask: bool = True,
         overlap: bool = False,
+        bootstrap: bool = False,
     ) -> None:
         self.family, self.device, self.for_replay = family, device, for_replay
         self.horizon = horizon or family.horizon
         self.limit = horizon or (None if family.open_ended else family.horizon)
         """Where episodes are cut, whatever the environments say."""
+        self.finite_horizon = family.finite_horizon and not bootstrap
+        """Whether learning takes the time limit for a true ending."""
         self.trained = TaskRecord()
         """The training tasks that were drawn."""
         self.actions = actions or ActionMap(family.action_space, family.action_scale)
@@ -242,9 +245,7 @@ class Driver:
 
         terminated, truncated, mask = column("terminated"), column("truncated"), column("mask")
         last = terminated | truncated
-        bootstrap = (
-            torch.zeros_like(last) if self.family.finite_horizon else truncated & ~terminated
-        )
+        bootstrap = torch.zeros_like(last) if self.finite_horizon else truncated & ~terminated
         bootstrap[..., -1] |= ~last[..., -1]
         bootstrap &= mask
         last[..., -1] = True

@@ -56,6 +56,20 @@ def test_the_linear_baseline_sees_the_time_only_where_the_horizon_belongs_to_the
         assert advantages.baseline == LinearBaseline(0.9, timed=finite)
 
 
+@pytest.mark.parametrize("kind", ["linear", "network"])
+def test_the_bootstrap_setting_learns_as_a_family_without_a_finite_horizon_does(kind):
+    def trained(finite, bootstrap):
+        family = Drift()
+        family.finite_horizon = finite
+        settings = {"advantage.bootstrap": bootstrap, "baseline.kind": kind}
+        learner = frozen.learner(settings=settings, family=family, double=False)
+        learner.iterate()
+        return learner.params
+
+    assert torch.equal(trained(True, True), trained(False, False))
+    assert not torch.equal(trained(True, True), trained(True, False))
+
+
 def test_every_stage_and_task_has_episodes_of_its_own():
     problem, _ = frozen.meta_problem(settings={"inner.steps": 2})
     stages = [*problem.supports, problem.query.rollouts]

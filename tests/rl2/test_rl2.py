@@ -179,6 +179,7 @@ def test_resume_is_exact(tmp_path, extras):
         ("CartPole-v1", {}, "no tasks to adapt to"),
         ("bandit", {"policy.memory": 0}, "--policy.memory"),
         ("bandit", {"batch.segment": 8}, "whole trials"),
+        ("bandit", {"advantage.bootstrap": True}, "what follows a trial"),
         ("bandit", {"inner.steps": 1}, "--batch.episodes"),
         ("bandit", {"rl2.prediction": 1, "baseline.kind": "network"}, "--baseline.kind head"),
     ],
