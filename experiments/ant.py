@@ -26,7 +26,10 @@ STUDIES = {
         for name in ("heading", "velocity", "goal")
     },
     "goal-pearl": Study(
-        with_baselines("ant-goal-pearl", PEARL, evaluations=WRONG_TASK), [0], plot=BY_EPISODES
+        with_baselines("ant-goal-pearl", PEARL, evaluations=WRONG_TASK),
+        [0],
+        plot=BY_EPISODES,
+        step=2,
     ),
 }
 
