@@ -40,6 +40,8 @@ def as_rollouts(
 ) -> Rollouts:
     """Return what `driver` would have recorded as `actor` ran these episodes of one task."""
     read = _checked(episodes, driver)
+    if driver.family.finite_horizon and not driver.finite_horizon and not driver.for_replay:
+        read = [_with_ending(episode, driver.horizon) for episode in read]
     lengths = np.array([[len(episode.rewards) for episode in read]])
     observations, actions, rewards = (
         _padded([getattr(episode, key) for episode in read], lengths.max() + 1) for key in _KEYS
@@ -123,6 +125,17 @@ def finite(value: Any, name: str) -> Floats:
     if not np.isfinite(numbers).all():
         raise UsageError(f"{name} is NaN or infinite, or holds such a value.")
     return numbers
+
+
+def _with_ending(episode: _Episode, horizon: int | None) -> _Episode:
+    """Fill in what only `advantage.bootstrap` needs: the horizon tells how the episode ended, and
+    the last observation given stands in for the one after it."""
+    steps = len(episode.rewards)
+    early = horizon is None or steps < horizon
+    return episode._replace(
+        observations=episode.observations.take(range(steps + 1), axis=0, mode="clip"),
+        terminated=early if episode.terminated is None else episode.terminated,
+    )
 
 
 def _unmapped(actions: Floats, mapping: ActionMap) -> Floats:

@@ -31,6 +31,8 @@ def _shared(method: Method, s: Settings) -> Iterator[str]:
         yield "One learner per task needs a base algorithm such as ppo or sac."
     if s.advantage.weights == "episode" and min(s.inner.gae_lambda, s.outer.gae_lambda) < 1:
         yield "Weighting by the episode's return needs gae_lambda 1. Use --advantage.weights to-go."
+    if s.advantage.bootstrap and s.advantage.discount == 1:
+        yield "With discount 1, going on for ever has no value. Use --advantage.bootstrap false."
     if s.outer.adapt_penalty and not s.outer.kl_penalty:
         yield "An adaptive penalty cannot grow from 0. Set --outer.kl-penalty above 0."
     if s.policy.distribution == "beta" and s.policy.action_scale is not None:

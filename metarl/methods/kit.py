@@ -326,7 +326,7 @@ class Kit(Networks):
         if self.value is not None:
             return RefittedBaseline(self.value, self.value_params[:1], self.value_step(), discount)
         if self.settings.baseline.kind == "linear":
-            return LinearBaseline(discount, timed=self.sampler.driver.finite_horizon)
+            return LinearBaseline(discount, timed=self._timed)
         return no_baseline
 
     def _with_std(self, adaptation: Adaptation, whole_episodes: bool = False) -> WithStd | None:

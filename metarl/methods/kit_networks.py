@@ -188,14 +188,21 @@ class Networks:
         with unwatched():
             return None if self.settings.inner.std is None else self.policy.log_std_mask()
 
+    @property
+    def _timed(self) -> bool:
+        """Whether a baseline sees the time, as it does where it does not bootstrap."""
+        if self.sampler.driver.finite_horizon:
+            return True
+        # The driver has obeyed the setting. Reading it here records that it has an effect.
+        return self.sampler.family.finite_horizon and not self.settings.advantage.bootstrap
+
     @cached_property
     def value(self) -> ValueFunction | None:
         """The baseline's network, if its kind has one. It sees the time if that matters."""
-        options, driver = self.settings.baseline, self.sampler.driver
+        options, family = self.settings.baseline, self.sampler.family
         if options.kind in ("none", "linear"):
             return None
-        clock = int(driver.finite_horizon)
-        widths = observation_sizes(driver.family.observation_space)
+        clock, widths = int(self._timed), observation_sizes(family.observation_space)
         parts: list[Network]
         if options.kind == "head":
             parts = [self.mlp(self.features.hidden + clock, (), 1)]

@@ -23,6 +23,8 @@ PRESETS = Path(__file__).with_name("presets")
 """A file for each tuned family, with what all methods of a kind share on it."""
 
 _SIDES = ("inner.method", "outer.method")
+_BOOTSTRAP_UP_TO = 0.99
+"""A preset's bootstrap gives way to a higher discount, which leaves its fit too little to go on."""
 
 _log = logging.getLogger(__name__)
 
@@ -64,6 +66,8 @@ def resolve(
     layer = presets(cls, asked.algorithm, asked.tasks, chosen)
     if asked.env_steps:
         layer["iterations"] = ENDLESS
+    if "advantage.discount" in chosen and asked.advantage.discount > _BOOTSTRAP_UP_TO:
+        layer["advantage.bootstrap"] = False
     layer |= chosen | {"tasks": absolute(asked.tasks)}
     settings = validate(Settings, _completed(cls, layer))
     for part in parts(method_of(settings), settings):

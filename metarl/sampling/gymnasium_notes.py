@@ -32,7 +32,7 @@ def settings_taken(family: GymnasiumFamily, scales: bool = True) -> Iterator[str
         )
     if family.finite_horizon != family.has_tasks and users("finite_horizon"):
         effect = "no value is" if family.finite_horizon else "a value is"
-        yield taken("finite_horizon", f"{effect} bootstrapped at the time limit")
+        yield taken("finite_horizon", f"by default {effect} bootstrapped at the time limit")
     if family.has_tasks and not family.held_out and users("held_out"):
         yield taken("held_out", "test tasks are reported as repeating the training tasks")
 

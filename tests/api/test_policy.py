@@ -359,3 +359,25 @@ def test_runs_without_tasks_or_with_experts_say_so(tmp_path):
         plain.adapt(0)
     with pytest.raises(UsageError, match="an expert for each task"):
         small_runs.train("ppo", tmp_path / "experts", changes={"batch.per_task": True}).policy()
+
+
+def test_a_run_that_bootstraps_by_choice_takes_episodes_without_their_endings(tmp_path):
+    settings = {"advantage.bootstrap": True, "batch.horizon": 20, "eval.final": False}
+    run = metarl.train("maml-trpo", "navigation", out=tmp_path, iterations=0, **settings)
+    rng = np.random.default_rng(0)
+
+    def episode(steps):
+        seen, taken = rng.normal(size=(steps, 2)), rng.uniform(-0.05, 0.05, (steps, 2))
+        return {"observations": seen, "actions": taken, "rewards": rng.normal(size=steps) - 3}
+
+    def action(episodes):
+        return run.policy().adapt_from(episodes).act(np.zeros(2), deterministic=True)
+
+    def ended(given, terminated):
+        seen = [*given["observations"], given["observations"][-1]]
+        return given | {"observations": seen, "terminated": terminated}
+
+    whole, short = episode(20), episode(12)
+    plain = action([whole, short])
+    assert np.array_equal(plain, action([ended(whole, False), ended(short, True)]))
+    assert not np.allclose(plain, action([ended(whole, True), ended(short, True)]))

@@ -6,7 +6,9 @@ import torch
 import frozen
 from frozen import Drift, assert_close
 from metarl.algorithms.baselines import LinearBaseline
+from metarl.core.errors import UsageError
 from metarl.core.schedule import Schedule
+from metarl.methods.resolve import resolve
 from metarl.steps.adaptive_kl import AdaptiveKL
 from metarl.steps.epochs import Epochs
 from metarl.steps.penalty_lbfgs import PenaltyLBFGS
@@ -68,6 +70,16 @@ def test_the_bootstrap_setting_learns_as_a_family_without_a_finite_horizon_does(
 
     assert torch.equal(trained(True, True), trained(False, False))
     assert not torch.equal(trained(True, True), trained(True, False))
+
+
+def test_a_preset_s_bootstrap_gives_way_to_a_long_discount_and_a_chosen_one_is_refused():
+    def bootstraps(**advantage):
+        return resolve("maml-trpo", "ant-goal", None, {"advantage": advantage}).advantage.bootstrap
+
+    assert [bootstraps(discount=x) for x in (0.99, 0.999, 1)] == [True, False, False]
+    assert bootstraps(discount=0.999, bootstrap=True)
+    with pytest.raises(UsageError, match="With discount 1"):
+        bootstraps(discount=1, bootstrap=True)
 
 
 def test_every_stage_and_task_has_episodes_of_its_own():

@@ -18,10 +18,12 @@ def idle(caplog):
     return re.findall(r"(\S+) has no effect", caplog.text)
 
 
-@pytest.mark.quick_cases(3)
+@pytest.mark.quick_cases(5)
 @pytest.mark.parametrize(
     ("call", "flags"),
     [
+        ("maml-trpo navigation --advantage.bootstrap", ""),
+        ("maml-trpo navigation --baseline.kind none", "--advantage.bootstrap"),
         ("rl2 bandit", "--baseline.hidden 3 --baseline.lr 0.5 --baseline.epochs 1 --inner.lr 9"),
         ("rl2 bandit --policy.cell lstm", "--rl2.span 3 --eval.rate-decay 1"),
         ("maml-trpo tabular", "--policy.std 0.01 --policy.distribution beta --policy.cell lstm"),
