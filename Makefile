@@ -37,7 +37,7 @@ test-uv: install
 
 # Write the manual's generated tables and figures again.
 docs: install
-	$(BIN)/python docs/generate.py
+	PYTHONPATH=experiments $(BIN)/python docs/generate.py
 
 site: install
 	$(BIN)/zensical build --clean --strict

@@ -34,7 +34,11 @@ def pair(inner: str, outer: str, suffix: str = "", **others: Any) -> Arm:
 
 
 def draw(groups: Sequence[Group], folder: Path) -> None:
-    """Write the table as a picture, with each cell's last return and its training steps."""
+    save(table_figure(groups), folder / "plots" / "pairs")
+
+
+def table_figure(groups: Sequence[Group]) -> Figure:
+    """Draw the table, with each cell's last return and its training steps."""
     rows, columns, trained = list(INNER), list(OUTER), {g.label: g for g in groups}
     figure = Figure(figsize=(11, 8), layout="constrained")
     axes, returns = figure.add_subplot(), np.full((len(rows), len(columns)), np.nan)
@@ -61,7 +65,7 @@ def draw(groups: Sequence[Group], folder: Path) -> None:
         fontsize="small",
         color="0.35",
     )
-    save(figure, folder / "plots" / "pairs")
+    return figure
 
 
 # Each inner optimizer under trpo, or the nearest outer one that takes it; each outer one over vpg.
