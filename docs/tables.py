@@ -107,3 +107,9 @@ def show(header: str, *lines: str) -> None:
 
 def references(study: str) -> None:
     print(f"\n{StoredStudy.read(study).references}\n")
+
+
+def reference(study: str, name: str) -> str:
+    """Return the last cell of the first row of a study's references whose name starts so."""
+    lines = StoredStudy.read(study).references.splitlines()
+    return next(line for line in lines if line.startswith(f"| {name}")).split("|")[-2].strip()

@@ -50,7 +50,7 @@ def _show(title: str, rows: Iterable[Sequence[str]]) -> None:
     if not console.is_terminal:
         console.width = 200
     table = Table(box=None, show_header=False)
-    table.add_column(style="cyan", max_width=20)
+    table.add_column(style="cyan", max_width=24)
     for row in rows:
         table.add_row(*row)
     for column in table.columns:

@@ -149,7 +149,7 @@ def test_an_environment_that_raises_ends_with_its_cause_and_a_checkpoint(tiny, t
 def test_list_shows_every_name_and_the_pairs(capsys):
     assert main(["list"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if line]
-    assert {row[0] for row in rows} >= {*METHODS, "navigation", "cheetah-direction"}
+    assert {row[0] for row in rows} >= {*METHODS, "navigation", "cheetah-direction-200"}
     shown = [[word for word in row if not word.endswith(",")][1:] for row in rows]
     assert all(row[1:] in shown for row in pairs.table()[1:])
 
