@@ -1,8 +1,10 @@
 """What the `cog` blocks of the manual call to write a table from `metarl/results/`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
+
+import numpy as np
 
 from metarl.run.result import Estimate
 from metarl.run.studies import Row, StoredRun, StoredStudy
@@ -42,19 +44,29 @@ def reached(level: float, axis: str) -> Value:
     return find
 
 
+def tested_after(env_steps: int) -> Value:
+    """Return step 1 of the evaluations during training, on a line between the nearest two."""
+
+    def find(run: StoredRun) -> float:
+        x, y = run.record("").series("eval/return/step_1")
+        return float(np.interp(env_steps, x, y, left=math.nan, right=math.nan))
+
+    return find
+
+
 def figure(of: Row, value: Value, digits: int = 1) -> str:
     """Return the mean over seeds."""
     return f"{fmean(map(value, of.runs)):,.{digits}f}"
 
 
+def plus_minus(values: Sequence[float], digits: int = 2) -> str:
+    """Return the mean, and half of Student's 95% interval if there are several values."""
+    centre, _, high = Estimate.of(values)
+    return f"{centre:,.{digits}f}" + f" ± {high - centre:,.{digits}f}" * (len(values) > 1)
+
+
 def mean(title: str, value: Value, digits: int = 2) -> Columns:
-    """The mean over seeds, and half of Student's 95% interval if there are several."""
-
-    def cell(of: Row) -> str:
-        centre, _, high = Estimate.of([value(run) for run in of.runs])
-        return f"{centre:,.{digits}f}" + f" ± {high - centre:,.{digits}f}" * (len(of.runs) > 1)
-
-    return {title: cell}
+    return {title: lambda of: plus_minus([value(run) for run in of.runs], digits)}
 
 
 def steps(*numbers: int, title: str = "Step {}", digits: int = 2) -> Columns:
