@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from corner import exploration_figure
 from metarl.run import comparison
 from metarl.run.studies import StoredGroup, StoredStudy
 
@@ -31,7 +32,12 @@ def _adaptation(groups: Sequence[StoredGroup]) -> Figure | None:
     return comparison.adaptation_figure(groups, "return", "episodes", "mean")
 
 
+def _exploration(groups: Sequence[StoredGroup]) -> Figure:
+    return exploration_figure({g.label: {r.seed: r.extra for r in g.row.runs} for g in groups})
+
+
 PICTURES = {
+    "exploration": Picture(["corner/momentum"], _exploration),
     "navigation": Picture(["navigation/paper", "navigation/methods"], _adaptation),
 }
 

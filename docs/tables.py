@@ -24,6 +24,11 @@ def row(study: str, label: str) -> Row:
     return rows(study, label)[f"`{label}`"]
 
 
+def each_seed(of: Row) -> dict[str, Row]:
+    """Return a row of its own for each seed."""
+    return {f"Seed {run.seed}": of.model_copy(update={"runs": [run]}) for run in of.runs}
+
+
 def at(step: int, evaluation: str = "final", measure: str = "return") -> Value:
     return lambda run: run.evaluations[evaluation].means[measure][step]
 

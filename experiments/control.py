@@ -11,7 +11,7 @@ def _on(tasks: str, *algorithms: str, seeds: tuple[int, ...] = (0, 1, 2)) -> Stu
 STUDIES = {
     "cartpole": _on("CartPole-v1", "ppo", "ppo-penalty", "trpo", "npo", "vpg", "vpg-gae"),
     "pendulum": _on("Pendulum-v1", "ppo", "trpo"),
-    "hopper": _on("Hopper-v5", "ppo", "trpo", seeds=(3, 4, 5)),  # 0 to 2 were used in tuning
+    "hopper": _on("Hopper-v5", "ppo", "trpo", seeds=(3, 4, 5)),  # ppo was tuned on 0 to 2
 }
 
 if __name__ == "__main__":
