@@ -7,6 +7,7 @@ import numpy as np
 
 from metarl import FewShotResult, Run, UsageError
 from metarl.config.options import flatten, options
+from metarl.methods.networks import encoder_options
 from metarl.methods.schema import Settings, essentials
 from metarl.run.result import Estimate
 from metarl.run.studies import Evaluation, Row, StoredRun, StoredStudy, path_of
@@ -40,6 +41,8 @@ def record(
 def bearing(settings: Settings) -> dict[str, Any]:
     """Return the settings that bear on a row's results, as JSON's types."""
     found = essentials(flatten(settings.model_dump(mode="json")))
+    if (encoder := settings.policy.encoder) not in ("auto", "none"):
+        found |= encoder_options(encoder, settings)  # a run fills in their defaults as it starts
     return {name: value for name, value in found.items() if name != "seed"}
 
 

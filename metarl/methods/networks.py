@@ -44,12 +44,17 @@ def with_encoder_settled(settings: Settings, family: Family, new: bool = False) 
         name = "cnn" if wanted else "none"
     changes: Layer = {"policy.encoder": name}
     if name != "none":
-        model = declared_options.of_constructor(encoder_constructor(name), fixed=1)
-        changes |= declared_options.completed(model, "encoder", values(settings))
+        changes |= encoder_options(name, settings)
         if new and settings.batch.chunk == (usual := type(settings.batch)().chunk):
             steps = CHUNK_FLOATS // sum(observation_sizes(space))
             changes["batch.chunk"] = min(usual, max(steps, 1))
     return replaced(settings, changes)
+
+
+def encoder_options(name: str, settings: Settings) -> Layer:
+    """Return the options that `settings` give that encoder, and the defaults of the others."""
+    model = declared_options.of_constructor(encoder_constructor(name), fixed=1)
+    return declared_options.completed(model, "encoder", values(settings))
 
 
 def encoder_constructor(name: str) -> Callable[..., nn.Module]:
