@@ -1,6 +1,7 @@
 """The manual's tables and figures are those of the stored results, which are today's studies'."""
 
 import importlib
+import runpy
 from pathlib import Path
 
 import pytest
@@ -36,7 +37,9 @@ def test_the_figures_are_current(module):
 @pytest.mark.parametrize("name", studies.names())
 def test_a_stored_study_has_the_settings_and_seeds_of_its_script(module, name):
     script, title = name.split("/")
-    declared, stored = module(script).STUDIES[title], StoredStudy.read(name)
+    # By its path, since some scripts share their name with a folder of tests.
+    declared = runpy.run_path(ROOT / "experiments" / f"{script}.py")["STUDIES"][title]
+    stored = StoredStudy.read(name)
     arms, recording = {arm.label: arm for arm in declared.arms}, module("recording")
     assert stored.baselines == declared.baselines
     for row in stored.rows:
