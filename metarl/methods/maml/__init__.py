@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Maml(Method):
-    """Any pair from the table below: choose with --inner and --outer.
+    """Any pair of optimizers: choose with --inner and --outer.
 
     Finn et al. (2017), https://arxiv.org/abs/1703.03400
     """
