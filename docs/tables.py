@@ -33,10 +33,19 @@ def at(step: int, evaluation: str = "final", measure: str = "return") -> Value:
     return lambda run: run.evaluations[evaluation].means[measure][step]
 
 
-def total(run: StoredRun) -> float:
+def trial(evaluation: str) -> Value:
     """Return the reward of a whole trial."""
-    final = run.evaluations["final"]
-    return final.total.mean if final.total else sum(final.means["return"])
+
+    def find(run: StoredRun) -> float:
+        found = run.evaluations[evaluation]
+        if found.conditions["deterministic"]:
+            raise ValueError("Episodes that are scored without noise do not make up one trial.")
+        return found.total.mean if found.total else sum(found.means["return"])
+
+    return find
+
+
+total = trial("final")
 
 
 def reached(level: float, axis: str) -> Value:

@@ -1,10 +1,11 @@
 """The half-cheetah: run in a hidden direction, or at a hidden speed."""
 
-from study import BY_EPISODES, Arm, Study, main, with_baselines
+from study import BY_EPISODES, NOISE, Arm, Study, main, with_baselines
 
 DIRECTION, VELOCITY = "cheetah-direction", "cheetah-velocity"
 ON_THE_PAPERS_VELOCITY = [
-    Arm(name, name, "cheetah-velocity-200") for name in ("promp", "pearl", "rl2")
+    *(Arm(name, name, "cheetah-velocity-200") for name in ("promp", "pearl")),
+    Arm("rl2", "rl2", "cheetah-velocity-200", evaluations=NOISE),
 ]
 
 STUDIES = {

@@ -11,5 +11,7 @@ METHODS = ("rl2", "hyper-rl2", "varibad", "recurrent-sac")
 def with_a_memory(tasks: str, *others: str) -> Study:
     """`others` are further methods, which only suit these tasks' actions."""
     arm = partial(Arm, tasks=tasks, env_steps=BUDGET, evaluations=TRAINING_TASKS)
+    # Without noise, the episodes that are scored are not those that the memory holds.
+    rows = [arm(x, x, settings={"eval.deterministic": False}) for x in (*METHODS, *others)]
     transformer = arm("transformer", "rl2", settings={"policy.cell": "transformer"})
-    return Study([*(arm(x, x) for x in (*METHODS, *others)), transformer], plot=BY_EPISODES)
+    return Study([*rows, transformer], plot=BY_EPISODES)

@@ -13,7 +13,7 @@ from metarl.run.result import Estimate
 from metarl.run.studies import Evaluation, Row, StoredRun, StoredStudy, path_of
 
 POINTS = 40
-"""Of a learning curve, at most."""
+"""Of a learning curve, at most, unless only some iterations have an evaluation."""
 CURVES = ("return/", "success/")
 
 
@@ -67,17 +67,16 @@ def _stored(run: Run, extra: Any) -> StoredRun:
         commit=commits[0]["commit"][:12],
         env_steps=int(log[-1]["env_steps"]) if log else 0,
         minutes=round(sum(line["time/iteration"] for line in log) / 60, 2),
-        curves=_curves(log, (*CURVES, "eval/return/") if run.settings.eval.every else CURVES),
+        curves=_curves(log, run.settings.eval.every),
         evaluations={name: _evaluation(result) for name, result in run.evaluations.items()},
         extra=extra,
     )
 
 
-def _curves(
-    log: Sequence[Mapping[str, float]], kept: tuple[str, ...]
-) -> dict[str, list[float | None]]:
+def _curves(log: Sequence[Mapping[str, float]], eval_every: int) -> dict[str, list[float | None]]:
     if not log:
         return {}
+    kept = (*CURVES, "eval/return/") if eval_every else CURVES
     names = dict.fromkeys(name for line in log for name in line if name.startswith(kept))
     series = {name: np.array([x.get(name) for x in log], float) for name in ("env_steps", *names)}
     series["minutes"] = np.cumsum([line["time/iteration"] for line in log]) / 60
@@ -86,7 +85,8 @@ def _curves(
         logged = stretch[np.isfinite(stretch)]
         return float(f"{logged.mean():.4g}") if logged.size else None
 
-    stretches = min(POINTS, len(log))
+    # Averaging would move a lone evaluation to the middle of its stretch.
+    stretches = len(log) if eval_every > 1 else min(POINTS, len(log))
     return {name: list(map(mean, np.array_split(x, stretches))) for name, x in series.items()}
 
 

@@ -82,6 +82,7 @@ Evaluations = dict[str, dict[str, Any]]
 WRONG_TASK: Evaluations = {"wrong-task": {"wrong_task": True}}
 TRAINING_TASKS: Evaluations = {"train": {"split": "train"}}
 NO_NOISE: Evaluations = {"no-noise": {"deterministic": True}}
+NOISE: Evaluations = {"noise": {"deterministic": False}}
 
 
 def with_baselines(

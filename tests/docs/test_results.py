@@ -77,3 +77,16 @@ def test_a_table_has_the_mean_the_interval_and_each_seed(module, capsys):
     assert "| a | 2.00 ± 2.48 | 1, 2, 3 |" in capsys.readouterr().out
     with pytest.raises(ValueError, match="No row has a value for Step 1"):
         tables.table(named, tables.steps(1))
+
+
+def test_episodes_without_noise_are_not_added_up_to_a_trial(module):
+    tables = module("tables")
+    with pytest.raises(ValueError, match="do not make up one trial"):
+        tables.total(tables.row("cheetah/velocity-200", "pearl").runs[0])
+
+
+def test_a_long_curve_keeps_each_evaluation_at_its_own_steps(module):
+    log = [{"env_steps": 10 * n, "time/iteration": 1.0} for n in range(1, 121)]
+    log[29]["eval/return/step_1"] = -7.0
+    curves = module("recording")._curves(log, eval_every=30)
+    assert curves["env_steps"][curves["eval/return/step_1"].index(-7.0)] == 300
