@@ -1,13 +1,13 @@
 """What the `cog` blocks of the manual call to write a table from `metarl/results/`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from statistics import fmean
 
 import numpy as np
 
-from metarl.run.result import Estimate
 from metarl.run.studies import Row, StoredRun, StoredStudy
+from study import plus_minus
 
 Value = Callable[[StoredRun], float]
 Columns = Mapping[str, Callable[[Row], str]]
@@ -71,12 +71,6 @@ def tested_after(env_steps: int) -> Value:
 def figure(of: Row, value: Value, digits: int = 1) -> str:
     """Return the mean over seeds."""
     return f"{fmean(map(value, of.runs)):,.{digits}f}"
-
-
-def plus_minus(values: Sequence[float], digits: int = 2) -> str:
-    """Return the mean, and half of Student's 95% interval if there are several values."""
-    centre, _, high = Estimate.of(values)
-    return f"{centre:,.{digits}f}" + f" ± {high - centre:,.{digits}f}" * (len(values) > 1)
 
 
 def mean(title: str, value: Value, digits: int = 2) -> Columns:

@@ -207,10 +207,10 @@ def curves(groups: Sequence[Group], checkpoints: Sequence[int]) -> str:
     )
 
 
-def plus_minus(values: Sequence[float]) -> str:
-    """Return the mean, and half of Student's 95% interval."""
+def plus_minus(values: Sequence[float], digits: int = 2) -> str:
+    """Return the mean, and half of Student's 95% interval if there are several values."""
     mean, _, high = Estimate.of(values)
-    return f"{mean:.2f}" + (f" ± {high - mean:.2f}" if len(values) > 1 else "")
+    return f"{mean:,.{digits}f}" + (f" ± {high - mean:,.{digits}f}" if len(values) > 1 else "")
 
 
 def _quick(layer: Layer) -> Layer:
