@@ -38,6 +38,7 @@ def _exploration(groups: Sequence[StoredGroup]) -> Figure:
 
 PICTURES = {
     "exploration": Picture(["corner/momentum"], _exploration),
+    "memory": Picture(["semi_circle/memory", "dark_room/memory"], _adaptation),
     "navigation": Picture(["navigation/paper", "navigation/methods"], _adaptation),
 }
 
