@@ -38,7 +38,7 @@ def test_the_figures_are_current(module):
 def test_a_stored_study_has_the_settings_and_seeds_of_its_script(module, name):
     script, title = name.split("/")
     # By its path, since some scripts share their name with a folder of tests.
-    declared = runpy.run_path(ROOT / "experiments" / f"{script}.py")["STUDIES"][title]
+    declared = runpy.run_path(str(ROOT / "experiments" / f"{script}.py"))["STUDIES"][title]
     stored = StoredStudy.read(name)
     arms, recording = {arm.label: arm for arm in declared.arms}, module("recording")
     assert stored.baselines == declared.baselines
