@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from statistics import fmean
 
-import numpy as np
-
 from metarl.run.studies import Row, StoredRun, StoredStudy
-from study import plus_minus
+from study import plus_minus, return_after
 
 Value = Callable[[StoredRun], float]
 Columns = Mapping[str, Callable[[Row], str]]
@@ -59,13 +57,7 @@ def reached(level: float, axis: str) -> Value:
 
 
 def tested_after(env_steps: int) -> Value:
-    """Return step 1 of the evaluations during training, on a line between the nearest two."""
-
-    def find(run: StoredRun) -> float:
-        x, y = run.record("").series("eval/return/step_1")
-        return float(np.interp(env_steps, x, y, left=math.nan, right=math.nan))
-
-    return find
+    return lambda run: return_after(env_steps, run.record(""))
 
 
 def figure(of: Row, value: Value, digits: int = 1) -> str:

@@ -15,7 +15,7 @@ from metarl import Run, RunError, UsageError, evaluate
 from metarl.config.options import Layer, flatten
 from metarl.methods.method import parts
 from metarl.methods.resolve import method_of, resolve
-from metarl.run.groups import Group
+from metarl.run.groups import Group, Record
 from metarl.run.markup import to_markdown
 from metarl.run.result import Estimate
 from metarl.run.studies import StoredStudy
@@ -193,14 +193,18 @@ def table(groups: Sequence[Group], step: int = 1) -> str:
     return to_markdown(rows)
 
 
+def return_after(env_steps: int, record: Record) -> float:
+    """Return the one-step return on a line between the nearest two evaluations, or NaN outside."""
+    x, y = record.series(CURVE)
+    return float(np.interp(env_steps, x, y, left=np.nan, right=np.nan)) if x.size else np.nan
+
+
 def curves(groups: Sequence[Group], checkpoints: Sequence[int]) -> str:
     """Return Markdown: the one-step return at each checkpoint, between evaluations on a line."""
 
     def at(steps: int, found: Group) -> str:
-        seeds = [record.series(CURVE) for record in found.records]
-        if not all(x.size and x[0] <= steps <= x[-1] for x, _ in seeds):
-            return ""
-        return plus_minus([np.interp(steps, x, y) for x, y in seeds])
+        seeds = [return_after(steps, record) for record in found.records]
+        return "" if np.isnan(seeds).any() else plus_minus(seeds)
 
     return to_markdown(
         [{"Env steps": g.label} | {f"{n:,}": at(n, g) for n in checkpoints} for g in groups]
