@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from corner import exploration_figure
 from metarl.run import comparison
 from metarl.run.studies import StoredGroup, StoredStudy
+from pairs import table_figure
 
 IMAGES = Path(__file__).parent / "images"
 KEY = "results"
@@ -40,6 +41,7 @@ PICTURES = {
     "exploration": Picture(["corner/momentum"], _exploration),
     "memory": Picture(["semi_circle/memory", "dark_room/memory"], _adaptation),
     "navigation": Picture(["navigation/paper", "navigation/methods"], _adaptation),
+    "pairs": Picture(["pairs/table"], table_figure),
 }
 
 

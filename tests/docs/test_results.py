@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from metarl.methods.pairs import cell
+from metarl.methods.registry import INNER, OUTER
 from metarl.methods.resolve import resolve
 from metarl.run import studies
 from metarl.run.studies import StoredStudy
@@ -48,6 +50,15 @@ def test_a_stored_study_has_the_settings_and_seeds_of_its_script(module, name):
         assert {run.seed for run in row.runs} >= set(declared.seeds), row.label
         for run in row.runs:
             assert set(run.evaluations) == {"final", *arms[row.label].evaluations}
+
+
+def test_the_pairs_that_warn_are_those_that_did_badly():
+    stored = {row.label: row.runs[0] for row in StoredStudy.read("pairs/table").rows}
+    valid = [(inner, outer) for inner in INNER for outer in OUTER if cell(inner, outer).valid]
+    for inner, outer in valid:
+        final = stored.pop(f"{inner} under {outer}").evaluations["final"].means["return"][-1]
+        assert cell(inner, outer).poor == (INNER[inner].adapts and final < -20), (inner, outer)
+    assert not stored
 
 
 def test_a_retuned_preset_counts_as_changed(module):

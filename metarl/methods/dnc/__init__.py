@@ -84,7 +84,7 @@ class MetaDnc(Maml):
 
 
 class InnerDnc(SmallBatchPresets, _Locals, InnerOptimizer):
-    name, poor_under = "dnc", ("reptile", "npo", "imitation")
+    name, poor_under = "dnc", ("reptile", "imitation")
     defaults = {
         "inner": {"first_order": True, "max_kl": 0.5},
         "dnc": {"local": "trpo", "epochs": 10, "minibatches": 2},
