@@ -77,3 +77,5 @@ def close_viewer(viewer: Any) -> None:
     viewer.make_context_current()
     viewer.con.free()
     viewer.free()
+    # MuJoCo 3.3 frees a context again when it is collected, which raises if Python is exiting.
+    del viewer.opengl_context

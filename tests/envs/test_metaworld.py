@@ -18,6 +18,7 @@ from metarl.methods.resolve import resolve
 from metarl.tasks.families import open_family
 from metarl.tools.diagnosis import diagnose
 from metarl_envs import metaworld as families
+from opengl import need_opengl
 
 metaworld = pytest.importorskip("metaworld")
 policies = pytest.importorskip("metaworld.policies")
@@ -216,3 +217,15 @@ def test_check_finds_nothing_wrong(name):
     family = open_family(name, Seed(0))
     family.horizon = 20
     assert [verdict for verdict, _ in diagnose(family, 3000)] == ["ok"] * 4
+
+
+def test_a_process_that_has_drawn_ends_without_a_traceback():
+    need_opengl()
+    script = (
+        "import gymnasium, metarl_envs\n"
+        "env = gymnasium.make('metarl/ML1Reach-v0', render_mode='rgb_array')\n"
+        "env.reset()\n"
+        "env.render()"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.returncode == 0 and "Traceback" not in ended.stderr, ended.stderr
