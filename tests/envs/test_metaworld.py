@@ -228,4 +228,5 @@ def test_a_process_that_has_drawn_ends_without_a_traceback():
         "env.render()"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert ended.returncode == 0 and "Traceback" not in ended.stderr, ended.stderr
+    assert ended.returncode == 0, ended.stderr
+    assert "Traceback" not in ended.stderr
